@@ -25,7 +25,7 @@ pub use host::Sandbox;
 pub use sandgate_core::fault::{Fault, FaultKind};
 pub use sandgate_core::guest::in_guest;
 pub use sandgate_macros::sandboxed;
-pub use settings::{Backend, Format, HostMemory, Start, Threat, Transport};
+pub use settings::{Backend, Format, HostMemory, OnRefusal, Start, Threat, Transport};
 #[cfg(feature = "abomonation")]
 pub use values::codec::Abomonation;
 pub use values::codec::{Codec, CodecError};

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use sandgate_core::policy::Switches;
+
 use crate::host::Sandbox;
 use crate::settings::{
-    Backend, Format, HostMemory, LARGEST_MESSAGE, Settings, Start, Threat, Transport,
+    Backend, Format, HostMemory, LARGEST_MESSAGE, OnRefusal, Settings, Start, Threat, Transport,
 };
 
 /// Settings. Each is a `const fn`, so that a sandbox can be a `static`.
@@ -123,8 +125,68 @@ impl Sandbox {
 
     /// Lets guests use TCP and UDP, and read the files that name resolution needs.
     #[must_use]
-    pub const fn allow_network(mut self) -> Self {
-        self.settings.grants.network = true;
+    pub const fn allow_network(self) -> Self {
+        self.allow(Switches::NETWORK)
+    }
+
+    /// Lets guests read `/usr/share`, `/usr/local/share`, the system's fonts with their
+    /// configuration and caches, and its CA certificates.
+    #[must_use]
+    pub const fn allow_system_data(self) -> Self {
+        self.allow(Switches::SYSTEM_DATA)
+    }
+
+    /// Lets guests make symbolic links, hard links and FIFOs in writable paths.
+    ///
+    /// A link never leads a guest out of its grants. It can lead the host anywhere, and a FIFO can
+    /// block it, so look at what a guest has left before you open it.
+    #[must_use]
+    pub const fn allow_links(self) -> Self {
+        self.allow(Switches::LINKS)
+    }
+
+    /// Lets guests have memory that is writable and executable, at once or through two mappings.
+    /// [`report`](Self::report) says what that gives up.
+    #[must_use]
+    pub const fn allow_jit(self) -> Self {
+        self.allow(Switches::JIT)
+    }
+
+    /// Runs a guest's own handlers for `SIGSEGV`, `SIGBUS`, `SIGILL`, `SIGFPE` and `SIGTRAP`.
+    /// By default those signals are faults at once.
+    #[must_use]
+    pub const fn allow_fault_handlers(self) -> Self {
+        self.allow(Switches::FAULT_HANDLERS)
+    }
+
+    const fn allow(mut self, switch: Switches) -> Self {
+        self.settings.grants.switches = self.settings.grants.switches.union(switch);
+        self
+    }
+
+    /// Gives each guest an empty `/tmp` of its own, which holds up to `bytes` and goes with the guest.
+    ///
+    /// `TMPDIR` names it. A path under `/tmp` that is granted by name stays the real one.
+    #[must_use]
+    pub const fn temp_dir(mut self, bytes: usize) -> Self {
+        self.settings.grants.temp_bytes = Some(bytes);
+        self
+    }
+
+    /// Says what happens when a guest is refused a file that exists. The default is
+    /// [`OnRefusal::Errno`].
+    #[must_use]
+    pub const fn on_refusal(mut self, on_refusal: OnRefusal) -> Self {
+        self.settings.grants.faults_on_refusal = matches!(on_refusal, OnRefusal::Fault);
+        self
+    }
+
+    /// Sets variables in guests only. They win over those that guests get from the host.
+    ///
+    /// A second call replaces the list.
+    #[must_use]
+    pub const fn env(mut self, variables: &'static [(&'static str, &'static str)]) -> Self {
+        self.settings.grants.variables = variables;
         self
     }
 

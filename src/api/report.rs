@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use sandgate_core::fault::Outcome;
+use sandgate_core::policy::Switches;
 use sandgate_core::protocol::CallFlags;
 
 use crate::backends::ActiveBackend;
@@ -79,7 +80,7 @@ fn describe(sandbox: &Sandbox, active: &ActiveBackend) -> Vec<String> {
         "granted: read {:?}; write {:?}; network {}; variables {:?}; calls {callees:?}",
         grants.read,
         grants.write,
-        if grants.network { "on" } else { "off" },
+        if policy.allows(Switches::NETWORK) { "on" } else { "off" },
         grants.environment,
     ));
     if !policy.missing.is_empty() {

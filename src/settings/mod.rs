@@ -88,6 +88,17 @@ pub enum Transport {
     IpcChannel,
 }
 
+/// What happens when a guest is refused a file that exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum OnRefusal {
+    /// Its system call fails with `EACCES`.
+    Errno,
+    /// The call ends with [`Denied`](crate::FaultKind::Denied), so a library cannot go on without
+    /// the file.
+    Fault,
+}
+
 /// The largest value of `max_message`. An `mpk` guest's arena has room for a mailbox of this.
 pub const LARGEST_MESSAGE: usize = 16 << 30;
 pub const SMALLEST_STACK: usize = 64 << 10;
@@ -134,7 +145,7 @@ impl Settings {
             stack_size: 8 << 20,
             max_message: 1 << 30,
             max_depth: serde_fast::MAX_DEPTH,
-            grants: Grants { read: &[], write: &[], network: false, environment: &[] },
+            grants: Grants::NONE,
             start: Start::Fresh,
             format: None,
             transport: Transport::Memfd,

@@ -35,7 +35,7 @@ impl MpkBackend {
             return Err(unavailable("the executable is not position-independent"));
         }
         cpu::check_features()?;
-        let fatal_calls = required_calls::fatal_calls(config.policy.network)?;
+        let fatal_calls = required_calls::fatal_calls(config.policy.switches)?;
         let _reserved = reserve_stdio()?;
         let machine = init::machine()?;
         let key = ProtectionKey::allocate()?;

@@ -2,6 +2,7 @@
 
 use sandgate_core::fault::Outcome;
 use sandgate_core::host::required_calls::{self, Calls};
+use sandgate_core::policy::Switches;
 use sandgate_core::policy::action::Action;
 use sandgate_core::policy::table::{Check, RULES};
 use sandgate_core::system_calls;
@@ -16,10 +17,12 @@ const ALWAYS: Calls = system_calls!(
 const WITH_NETWORK: Calls = system_calls!(SYS_setsockopt SYS_getsockopt);
 
 /// Fails if the backend cannot run. Otherwise returns the calls that it must not make for a guest.
-pub fn fatal_calls(network: bool) -> Outcome<Vec<i64>> {
+pub fn fatal_calls(switches: Switches) -> Outcome<Vec<i64>> {
+    let network = switches.contains(Switches::NETWORK);
+    let is_off = |check: &Check| matches!(check, Check::Switch(it) if !switches.contains(*it));
     let forwarded = RULES.iter().filter(|rule| {
         !matches!(rule.action, Action::Files(_) | Action::Refuse | Action::Deny)
-            && (network || !rule.checks.iter().any(|check| matches!(check, Check::Network)))
+            && !rule.checks.iter().any(is_off)
     });
     let forwarded = forwarded.map(|rule| rule.number).chain([libc::SYS_process_vm_writev]);
     required_calls::require(&[ALWAYS, if network { WITH_NETWORK } else { &[] }], forwarded)

@@ -6,6 +6,7 @@
 
 use libc::sock_filter as Instruction;
 use sandgate_core::os::syscall::MARK;
+use sandgate_core::policy::Switches;
 use sandgate_core::policy::action::{Action, PathCall, SupervisedCall};
 use sandgate_core::policy::files::{PERMISSIONS, RENAME_FLAGS};
 use sandgate_core::policy::table::{self, Check, NUMBERS, Rule};
@@ -17,7 +18,7 @@ use crate::bpf::{
 
 /// What the filter depends on besides the table.
 pub struct FilterConfig {
-    pub network: bool,
+    pub switches: Switches,
     /// Whether Landlock holds the calls that take a path.
     pub files: bool,
     /// The worker's socket, which is not the guest's to use.
@@ -69,7 +70,7 @@ fn tests(check: Check, config: &FilterConfig) -> Option<Vec<WordTest>> {
         }
         Check::Bits(at, mask, value) => vec![argument(at, mask, &[value], true)],
         Check::NotAll(at, bits) => vec![argument(at, bits, &[bits], false)],
-        Check::Network => config.network.then(Vec::new)?,
+        Check::Switch(switch) => config.switches.contains(switch).then(Vec::new)?,
     })
 }
 

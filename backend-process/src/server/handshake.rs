@@ -84,7 +84,7 @@ fn prepare_workers(
     let stack = GuardedStack::new(STACK_GUARD, config.stack_size + OWN_FRAMES)?;
     let sigreturn = signals::install_supervisor()?;
     let filter = filter::compile(&FilterConfig {
-        network: config.policy.network,
+        switches: config.policy.switches,
         files: files != FileEnforcement::Refused,
         socket,
         sigreturn,

@@ -6,6 +6,7 @@ use sandgate_core::os::Errno;
 use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::process::thread_id;
 use sandgate_core::policy::Policy;
+use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallResult};
 use sandgate_core::protocol::StderrTail;
 
@@ -86,7 +87,7 @@ impl GuestThread for WorkerGlobals {
         &self.status.stderr
     }
 
-    fn refused(&self, number: i64, errno: Errno, path: &[u8]) {
+    fn refused(&self, RefusedCall { number, errno, path, .. }: RefusedCall<'_>) {
         self.status.record_refusal(number, errno, path);
     }
 }

@@ -12,6 +12,7 @@ use sandgate_core::guest::backtrace;
 use sandgate_core::os::process::thread_id;
 use sandgate_core::policy::action::Action;
 use sandgate_core::policy::files;
+use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{
     GuestThread, Syscall, SyscallError, SyscallResult, supervise,
 };
@@ -75,7 +76,7 @@ fn serve_syscall(worker: &WorkerGlobals, call: &Syscall) -> SyscallResult {
     }
     let config = worker.config;
     let owns = |number| worker.descriptor(number).is_ok();
-    let errno = match table::decide(call.number, &call.args, config.policy.network, owns) {
+    let errno = match table::decide(call.number, &call.args, config.policy.switches, owns) {
         // The first step of every call that takes a path.
         Ok(_) if call.number == libc::SYS_openat && config.files == FileEnforcement::Refused => {
             libc::EACCES
@@ -96,7 +97,8 @@ fn serve_syscall(worker: &WorkerGlobals, call: &Syscall) -> SyscallResult {
         }
         Err(errno) => errno,
     };
-    worker.refused(call.number, errno, b"");
+    let missing = table::missing_switch(call.number, &call.args, config.policy.switches, owns);
+    worker.refused(RefusedCall::new(call.number, errno, missing));
     Err(errno.into())
 }
 

@@ -136,7 +136,8 @@ impl<'a, C: GuestThread> Target<'a, C> {
     }
 
     fn refuse(&self, real: &PathBuffer) -> SyscallError {
-        self.caller.refused(self.number, libc::EACCES, real.as_bytes());
+        let refused = super::refusal::RefusedCall::new(self.number, libc::EACCES, None);
+        self.caller.refused(super::refusal::RefusedCall { path: real.as_bytes(), ..refused });
         libc::EACCES.into()
     }
 

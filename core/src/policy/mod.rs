@@ -6,6 +6,7 @@
 pub mod action;
 mod defaults;
 pub mod files;
+pub mod refusal;
 pub mod supervise;
 pub mod table;
 
@@ -23,6 +24,25 @@ use crate::text::printable;
 /// The most descriptors that a guest may hold.
 pub const MAX_DESCRIPTORS: usize = 256;
 
+/// The settings that are either on or off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Switches(u8);
+
+bitflags::bitflags! {
+    impl Switches: u8 {
+        /// `allow_network`.
+        const NETWORK = 1;
+        /// `allow_links`.
+        const LINKS = 1 << 1;
+        /// `allow_jit`.
+        const JIT = 1 << 2;
+        /// `allow_fault_handlers`.
+        const FAULT_HANDLERS = 1 << 3;
+        /// `allow_system_data`.
+        const SYSTEM_DATA = 1 << 4;
+    }
+}
+
 /// What a sandbox's settings add to the defaults.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Grants {
@@ -30,10 +50,29 @@ pub struct Grants {
     pub read: &'static [&'static str],
     /// Paths that may be read and written.
     pub write: &'static [&'static str],
-    /// Whether sockets may be opened.
-    pub network: bool,
+    /// What else is allowed.
+    pub switches: Switches,
     /// Names of environment variables. `*` at the end of one matches anything.
     pub environment: &'static [&'static str],
+    /// Variables that only guests have, with their values.
+    pub variables: &'static [(&'static str, &'static str)],
+    /// The size of each guest's own `/tmp`, if it has one.
+    pub temp_bytes: Option<usize>,
+    /// Whether being refused a file that exists ends the guest.
+    pub faults_on_refusal: bool,
+}
+
+impl Grants {
+    /// Nothing beyond the defaults.
+    pub const NONE: Self = Self {
+        read: &[],
+        write: &[],
+        switches: Switches::empty(),
+        environment: &[],
+        variables: &[],
+        temp_bytes: None,
+        faults_on_refusal: false,
+    };
 }
 
 /// A file or a tree that a guest may use.
@@ -54,8 +93,12 @@ pub struct Policy {
     pub paths: Vec<PathRule>,
     /// Granted paths that did not exist, and so grant nothing.
     pub missing: Vec<PathBuf>,
-    /// Whether sockets may be opened.
-    pub network: bool,
+    /// What else is allowed.
+    pub switches: Switches,
+    /// The size of each guest's own `/tmp`, if it has one.
+    pub temp_bytes: Option<usize>,
+    /// Whether being refused a file that exists ends the guest.
+    pub faults_on_refusal: bool,
     /// The guest's environment.
     #[serde(skip)]
     pub environment: Vec<(OsString, OsString)>,
@@ -75,8 +118,10 @@ pub enum PathAccess {
 impl Policy {
     /// Resolves the defaults and `grants`.
     pub fn new(grants: &Grants) -> Self {
-        let mut policy = Self { network: grants.network, ..Self::default() };
-        for group in defaults::PATHS.iter().filter(|group| grants.network || !group.needs_network) {
+        let Grants { switches, temp_bytes, faults_on_refusal, .. } = *grants;
+        let mut policy = Self { switches, temp_bytes, faults_on_refusal, ..Self::default() };
+        let network = policy.allows(Switches::NETWORK);
+        for group in defaults::PATHS.iter().filter(|group| network || !group.needs_network) {
             policy
                 .paths
                 .extend(group.paths.iter().filter_map(|path| PathRule::new(path, group.writable)));
@@ -95,6 +140,12 @@ impl Policy {
         policy.environment = std::env::vars_os().filter(|(name, _)| passes(name)).collect();
         serde_fast::copy_tunable().inspect(|setting| policy.add_tunable(setting));
         policy
+    }
+
+    /// Whether the sandbox has this setting.
+    #[inline]
+    pub fn allows(&self, switch: Switches) -> bool {
+        self.switches.contains(switch)
     }
 
     /// Gives a guest's glibc a setting. The host's own come later in the list, and so win.

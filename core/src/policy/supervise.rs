@@ -5,6 +5,7 @@
 
 use super::Policy;
 use super::action::SupervisedCall;
+use super::refusal::RefusedCall;
 use crate::fault::Termination;
 use crate::os::Errno;
 use crate::os::descriptor::Descriptor;
@@ -68,7 +69,7 @@ pub trait GuestThread {
     /// Where its stderr is remembered.
     fn stderr(&self) -> &StderrTail;
     /// Tells the user that a call was refused.
-    fn refused(&self, number: i64, errno: Errno, path: &[u8]);
+    fn refused(&self, refused: RefusedCall<'_>);
 }
 
 /// Carries out `call`.

@@ -1,6 +1,7 @@
 //! Passes a guest's call on to the kernel.
 
 use sandgate_core::os::{Errno, syscall};
+use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{GuestThread, Syscall};
 
 use super::Monitor;
@@ -11,7 +12,7 @@ impl Monitor<'_> {
     #[inline]
     pub(super) fn check_host_filter(&self, number: i64) -> Result<(), Errno> {
         if self.domain.sandbox.fatal_calls.contains(&number) {
-            self.refused(number, libc::EPERM, b"");
+            self.refused(RefusedCall::new(number, libc::EPERM, None));
             return Err(libc::EPERM);
         }
         Ok(())

@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::{Errno, lock};
 use sandgate_core::policy::action::MemoryCall;
+use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallResult};
-use sandgate_core::policy::{Policy, trace_refusal};
+use sandgate_core::policy::{Policy, Switches, trace_refusal};
 use sandgate_core::protocol::StderrTail;
 
 use super::Monitor;
@@ -52,7 +53,7 @@ impl GuestThread for Monitor<'_> {
             _ => {}
         }
         signals::without_write_signals(self.block, || {
-            if self.domain.sandbox.config.policy.network {
+            if self.domain.sandbox.config.policy.allows(Switches::NETWORK) {
                 self.forward_with_socket_timeout(&call)
             } else {
                 self.uninterrupted(|| self.forward_once(&call))
@@ -88,7 +89,7 @@ impl GuestThread for Monitor<'_> {
         &self.domain.stderr
     }
 
-    fn refused(&self, number: i64, errno: Errno, path: &[u8]) {
+    fn refused(&self, RefusedCall { number, errno, path, .. }: RefusedCall<'_>) {
         if !self.domain.loading.load(Relaxed) {
             trace_refusal(self.domain.sandbox.config.name, number, errno, path);
         }

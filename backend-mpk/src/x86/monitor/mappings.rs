@@ -8,6 +8,7 @@ use sandgate_core::os::{Errno, lock};
 use sandgate_core::policy::PathAccess;
 use sandgate_core::policy::action::MemoryCall;
 use sandgate_core::policy::files::PathBuffer;
+use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallError, SyscallResult};
 
 use super::Monitor;
@@ -61,7 +62,7 @@ impl Monitor<'_> {
         };
         drop(space);
         if let Err(SyscallError::Errno(libc::EACCES)) = answer {
-            self.refused(call.number, libc::EACCES, b"");
+            self.refused(RefusedCall::new(call.number, libc::EACCES, None));
         }
         answer
     }

@@ -26,6 +26,7 @@ use sandgate_core::os::descriptor::Descriptor;
 #[cfg(feature = "audit")]
 use sandgate_core::os::lock;
 use sandgate_core::policy::action::Action;
+use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{
     GuestThread, Syscall, SyscallError, SyscallResult, supervise,
 };
@@ -69,8 +70,9 @@ impl Monitor<'_> {
         if call.number == audit::SYSCALL_NUMBER && self.report_audited_access().is_some() {
             return Ok(0);
         }
-        let network = self.domain.sandbox.config.policy.network;
-        match table::decide(call.number, &call.args, network, |number| self.hold(number).is_ok()) {
+        let switches = self.domain.sandbox.config.policy.switches;
+        let owns = |number| self.hold(number).is_ok();
+        match table::decide(call.number, &call.args, switches, owns) {
             Ok(Action::Allow) => Ok(self.forward(call)?),
             Ok(Action::Descriptors(which)) => self.serve_descriptor_call(which, call),
             Ok(Action::Memory(which)) => self.serve_memory_call(which, call),
@@ -84,7 +86,8 @@ impl Monitor<'_> {
                 Err(SyscallError::Terminate(Termination::Denied(call.number)))
             }
             Err(errno) => self.serve_first_fork(call).unwrap_or_else(|| {
-                self.refused(call.number, errno, b"");
+                let missing = table::missing_switch(call.number, &call.args, switches, owns);
+                self.refused(RefusedCall::new(call.number, errno, missing));
                 Err(errno.into())
             }),
         }

@@ -80,7 +80,7 @@ impl Generator {
                     args[at] = (args[at] as i32 & !mask | value) as usize
                 }
                 Check::NotAll(at, bits) => args[at] |= self.pick(&[0, bits]) as usize,
-                Check::Network => {}
+                Check::Switch(_) => {}
             }
         }
         for _ in 0..self.below(3) {
@@ -108,7 +108,7 @@ impl Generator {
 
 fn every_option() -> impl Iterator<Item = FilterConfig> {
     (0..48).map(|bits| FilterConfig {
-        network: bits & 1 != 0,
+        switches: Switches::from_bits_truncate((bits * 7 + bits / 32) as u8),
         files: bits & 2 != 0,
         ipc_channel: bits & 4 != 0,
         socket: [3, 9][bits >> 3 & 1],
@@ -141,7 +141,7 @@ fn should_allow(rules: &[Rule], config: &FilterConfig, number: i64, args: &[usiz
         _ => false,
     };
     is_needed
-        || match table::decide_by(rules.iter(), args, config.network, owns) {
+        || match table::decide_by(rules.iter(), args, config.switches, owns) {
             Ok(Action::Allow | Action::Descriptors(_) | Action::Memory(_) | Action::Thread(_)) => {
                 true
             }
