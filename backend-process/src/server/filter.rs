@@ -7,7 +7,7 @@
 use libc::sock_filter as Instruction;
 use sandgate_core::os::syscall::MARK;
 use sandgate_core::policy::Switches;
-use sandgate_core::policy::action::{Action, PathCall, SupervisedCall};
+use sandgate_core::policy::action::{Action, PathCall, SignalCall, SupervisedCall};
 use sandgate_core::policy::files::{PERMISSIONS, RENAME_FLAGS};
 use sandgate_core::policy::table::{self, Check, NUMBERS, Rule};
 
@@ -89,6 +89,8 @@ fn admission(action: Action, config: &FilterConfig) -> Option<Vec<WordTest>> {
         Action::Supervise(S::SYS_exit | S::SYS_exit_group | S::SYS_write | S::SYS_writev) => {
             Some(vec![marked()])
         }
+        Action::Signals(SignalCall::SYS_pause) => Some(vec![]),
+        Action::Signals(_) => None,
         Action::Files(_) if !config.files => None,
         Action::Files(P::SYS_openat) => Some(vec![
             marked(),

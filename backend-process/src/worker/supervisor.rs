@@ -87,6 +87,7 @@ fn serve_syscall(worker: &WorkerGlobals, call: &Syscall) -> SyscallResult {
         Ok(Action::Files(which)) => {
             return on_a_spare_stack(|| files::carry_out(which, call, worker));
         }
+        Ok(Action::Signals(which)) => return worker.serve_signal_call(which, call),
         Ok(Action::Supervise(which)) => return supervise(which, call, worker),
         Ok(Action::Deny | Action::Refuse) => {
             return Err(SyscallError::Terminate(Termination::Denied(call.number)));

@@ -16,6 +16,9 @@ pub enum Action {
     /// Under `mpk` the thread and the process are the host's, so the monitor stands in for the
     /// kernel. A worker's kernel carries it out.
     Thread(ThreadCall),
+    /// Under `mpk` the monitor keeps the guest's signals and timers. A worker's kernel does, but
+    /// for the signals that its supervisor needs.
+    Signals(SignalCall),
     /// [`supervise`](super::supervise) carries it out, on both backends.
     Supervise(SupervisedCall),
     /// [`files`](super::files) carries it out, on both backends.
@@ -71,7 +74,6 @@ pub enum ThreadCall {
     SYS_getpid,
     SYS_gettid,
     SYS_nanosleep,
-    SYS_pause,
     SYS_restart_syscall,
     SYS_rseq,
     SYS_sched_getaffinity,
@@ -79,21 +81,43 @@ pub enum ThreadCall {
     SYS_set_tid_address,
 }
 
-/// A call that ends the guest, concerns signals, frees pages lazily or uses stdout or stderr.
+/// A call on signals or timers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SignalCall {
+    SYS_alarm,
+    SYS_getitimer,
+    SYS_kill,
+    SYS_pause,
+    SYS_rt_sigaction,
+    SYS_rt_sigpending,
+    SYS_rt_sigprocmask,
+    SYS_rt_sigqueueinfo,
+    SYS_rt_sigreturn,
+    SYS_rt_sigsuspend,
+    SYS_rt_sigtimedwait,
+    SYS_rt_tgsigqueueinfo,
+    SYS_setitimer,
+    SYS_sigaltstack,
+    SYS_signalfd,
+    SYS_signalfd4,
+    SYS_tgkill,
+    SYS_timer_create,
+    SYS_timer_delete,
+    SYS_timer_getoverrun,
+    SYS_timer_gettime,
+    SYS_timer_settime,
+    SYS_tkill,
+}
+
+/// A call that ends the guest, frees pages lazily or uses stdout or stderr.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SupervisedCall {
     SYS_exit,
     SYS_exit_group,
     SYS_fstat,
     SYS_ioctl,
-    SYS_kill,
     SYS_madvise,
     SYS_prctl,
-    SYS_rt_sigaction,
-    SYS_rt_sigprocmask,
-    SYS_sigaltstack,
-    SYS_tgkill,
-    SYS_tkill,
     SYS_write,
     SYS_writev,
 }

@@ -9,7 +9,6 @@ use super::refusal::RefusedCall;
 use crate::fault::Termination;
 use crate::os::Errno;
 use crate::os::descriptor::Descriptor;
-use crate::os::signals::KernelAction;
 use crate::protocol::StderrTail;
 
 /// A guest's system call.
@@ -78,26 +77,12 @@ pub fn supervise(
     call: &Syscall,
     caller: &impl GuestThread,
 ) -> SyscallResult {
-    let [first, second, third, fourth, ..] = call.args;
-    // The old setting that a guest asks for is always the one it started with.
-    let report = |address: usize, bytes: &[u8]| -> SyscallResult {
-        if address != 0 {
-            caller.write(address, bytes)?;
-        }
-        Ok(0)
-    };
+    let [first, second, ..] = call.args;
     match which {
         SupervisedCall::SYS_exit if !caller.is_main_thread() => Err(SyscallError::ExitThread),
         SupervisedCall::SYS_exit | SupervisedCall::SYS_exit_group => {
             Err(SyscallError::Terminate(Termination::Exit(first as i32)))
         }
-        SupervisedCall::SYS_rt_sigaction => report(third, &[0; size_of::<KernelAction>()]),
-        SupervisedCall::SYS_rt_sigprocmask => report(third, &[0; 8][..fourth.min(8)]),
-        SupervisedCall::SYS_sigaltstack => {
-            report(second, [0, libc::SS_DISABLE as usize, 0].map(usize::to_ne_bytes).as_flattened())
-        }
-        SupervisedCall::SYS_kill | SupervisedCall::SYS_tkill => signal(call, first, second, caller),
-        SupervisedCall::SYS_tgkill => signal(call, first, third, caller),
         SupervisedCall::SYS_prctl if first as i32 == libc::PR_SET_NAME => Ok(0),
         SupervisedCall::SYS_madvise => caller.advise(&Syscall {
             args: [first, second, libc::MADV_DONTNEED as usize, 0, 0, 0],
@@ -114,26 +99,18 @@ pub fn supervise(
     }
 }
 
-/// A signal that a guest sends to itself has its default effect.
-fn signal(
+/// What becomes of a call that sends `signal` to something other than the guest.
+pub fn refuse_foreign_signal(
     call: &Syscall,
-    process: usize,
-    signal: usize,
+    signal: i32,
     caller: &impl GuestThread,
-) -> SyscallResult {
-    if process as i32 != caller.process_id() {
-        // Signal 0 only asks whether a process exists, as code with lock files does.
-        return Err(if signal as i32 == 0 {
-            libc::EPERM.into()
-        } else {
-            SyscallError::Terminate(Termination::Denied(call.number))
-        });
+) -> SyscallError {
+    // Signal 0 only asks whether a process exists, as code with lock files does.
+    if signal != 0 {
+        return SyscallError::Terminate(Termination::Denied(call.number));
     }
-    match signal as i32 {
-        0 | libc::SIGCHLD | libc::SIGCONT | libc::SIGURG | libc::SIGWINCH | libc::SIGPIPE => Ok(0),
-        signal @ 1..=64 => Err(SyscallError::Terminate(Termination::Signal(signal))),
-        _ => Err(libc::EINVAL.into()),
-    }
+    caller.refused(RefusedCall::new(call.number, libc::EPERM, None));
+    libc::EPERM.into()
 }
 
 fn remember_stderr(call: &Syscall, caller: &impl GuestThread) {

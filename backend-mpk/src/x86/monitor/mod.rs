@@ -11,6 +11,7 @@ mod descriptors;
 mod fork;
 mod loading;
 mod mappings;
+mod signal_calls;
 mod sockets;
 mod threads;
 mod waiting;
@@ -77,6 +78,7 @@ impl Monitor<'_> {
             Ok(Action::Descriptors(which)) => self.serve_descriptor_call(which, call),
             Ok(Action::Memory(which)) => self.serve_memory_call(which, call),
             Ok(Action::Thread(which)) => self.serve_thread_call(which, call, site, context),
+            Ok(Action::Signals(which)) => self.serve_signal_call(which, call),
             Ok(Action::Supervise(which)) => supervise(which, call, self),
             Ok(Action::Files(which)) => {
                 let _reserved = descriptors::reserve_stdio()?;

@@ -67,7 +67,7 @@ impl Monitor<'_> {
             T::SYS_clock_nanosleep if second as i32 & libc::TIMER_ABSTIME == 0 => {
                 self.sleep(first as i32, third)
             }
-            T::SYS_clock_nanosleep | T::SYS_pause => Ok(self.forward(call)?),
+            T::SYS_clock_nanosleep => Ok(self.forward(call)?),
         }
     }
 

@@ -87,6 +87,7 @@ macro_rules! action {
     (Descriptors, $call:ident) => { $crate::policy::action::Action::Descriptors($crate::policy::action::DescriptorCall::$call) };
     (Memory, $call:ident) => { $crate::policy::action::Action::Memory($crate::policy::action::MemoryCall::$call) };
     (Thread, $call:ident) => { $crate::policy::action::Action::Thread($crate::policy::action::ThreadCall::$call) };
+    (Signals, $call:ident) => { $crate::policy::action::Action::Signals($crate::policy::action::SignalCall::$call) };
     (Supervise, $call:ident) => { $crate::policy::action::Action::Supervise($crate::policy::action::SupervisedCall::$call) };
     (Files, $call:ident) => { $crate::policy::action::Action::Files($crate::policy::action::PathCall::$call) };
     ($plain:ident, $call:ident) => { $crate::policy::action::Action::$plain };

@@ -34,7 +34,7 @@ pub const RULES: &[Rule] = rules! {
         SYS_uname SYS_sysinfo SYS_getuid SYS_geteuid SYS_getgid SYS_getegid SYS_getresuid SYS_getresgid SYS_getgroups
         SYS_getppid SYS_getcpu SYS_sched_get_priority_max SYS_sched_get_priority_min SYS_sched_yield.
     "limits may be read, not set": Allow [OneOf(0, &[0]), Null(2)] else EPERM => SYS_prlimit64.
-    "waiting": Thread [] else EPERM => SYS_nanosleep SYS_clock_nanosleep; SYS_pause.
+    "waiting": Thread [] else EPERM => SYS_nanosleep SYS_clock_nanosleep.
     "locks sleep": Thread [Bits(1, FUTEX_COMMAND, libc::FUTEX_WAIT_BITSET)] else ENOSYS => SYS_futex.
     "locks wake": Thread [Bits(1, FUTEX_COMMAND, libc::FUTEX_WAKE_BITSET)] else ENOSYS => SYS_futex.
     "older locks do the same; requeueing and priority inheritance could reach the host's threads":

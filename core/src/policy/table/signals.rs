@@ -1,13 +1,21 @@
-//! The calls on signals and timers.
+//! The calls on signals and timers. None of them can hold off a timeout, which is no signal of the
+//! guest's.
 
 use libc::*;
 
+use super::Check::*;
 use super::Rule;
 
 pub const RULES: &[Rule] = rules! {
-    "a guest's handlers never run, so nothing masks a fault or a timeout; it may signal only itself":
-        Supervise [] else EPERM =>
-        SYS_rt_sigaction SYS_rt_sigprocmask SYS_sigaltstack SYS_kill SYS_tkill SYS_tgkill.
-
-    "under mpk the timers are the host's": Refuse [] else EPERM => SYS_setitimer SYS_timer_create; SYS_alarm.
+    "the guest's own handlers, masks and signal stacks; those for faults need allow_fault_handlers to run":
+        Signals [] else EPERM => SYS_rt_sigaction SYS_rt_sigprocmask SYS_sigaltstack SYS_rt_sigreturn.
+    "waiting for its own signals": Signals [] else EPERM =>
+        SYS_rt_sigpending SYS_rt_sigsuspend SYS_rt_sigtimedwait; SYS_pause.
+    "reading them from a new descriptor": Signals [OneOf(0, &[-1])] else EBADF => SYS_signalfd4; SYS_signalfd.
+    "or from one that it has": Signals [Own(0)] else EBADF => SYS_signalfd4; SYS_signalfd.
+    "it may signal itself and its threads; any other target ends it": Signals [] else EPERM =>
+        SYS_kill SYS_tkill SYS_tgkill SYS_rt_sigqueueinfo SYS_rt_tgsigqueueinfo.
+    "timers, which can signal only the process that made them": Signals [] else EPERM =>
+        SYS_setitimer SYS_getitimer SYS_timer_create SYS_timer_settime SYS_timer_gettime SYS_timer_getoverrun
+        SYS_timer_delete; SYS_alarm.
 };
