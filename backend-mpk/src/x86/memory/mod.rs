@@ -13,6 +13,7 @@ mod stubs;
 mod code;
 mod syscall_sites;
 mod inspect;
+mod listing;
 mod mailbox;
 mod wipe;
 #[allow(unsafe_code)] // copies a snapshot back
