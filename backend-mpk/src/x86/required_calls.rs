@@ -22,6 +22,7 @@ pub fn fatal_calls(switches: Switches) -> Outcome<Vec<i64>> {
     let is_off = |check: &Check| matches!(check, Check::Switch(it) if !switches.contains(*it));
     let forwarded = RULES.iter().filter(|rule| {
         !matches!(rule.action, Action::Files(_) | Action::Refuse | Action::Deny)
+            && !matches!(rule.action, Action::Ignore | Action::Decline(_))
             && !rule.checks.iter().any(is_off)
     });
     let forwarded = forwarded.map(|rule| rule.number).chain([libc::SYS_process_vm_writev]);

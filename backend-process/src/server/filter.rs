@@ -106,6 +106,7 @@ fn admission(action: Action, config: &FilterConfig) -> Option<Vec<WordTest>> {
         Action::Files(P::SYS_readlinkat | P::SYS_faccessat | P::SYS_unlinkat) => {
             Some(vec![marked()])
         }
+        Action::Ignore | Action::Decline(_) => None,
         Action::Supervise(_) | Action::Files(_) | Action::Refuse | Action::Deny => None,
     }
 }

@@ -89,6 +89,8 @@ fn serve_syscall(worker: &WorkerGlobals, call: &Syscall) -> SyscallResult {
         }
         Ok(Action::Signals(which)) => return worker.serve_signal_call(which, call),
         Ok(Action::Supervise(which)) => return supervise(which, call, worker),
+        Ok(Action::Ignore) => return Ok(0),
+        Ok(Action::Decline(errno)) => return Err(errno.into()),
         Ok(Action::Deny | Action::Refuse) => {
             return Err(SyscallError::Terminate(Termination::Denied(call.number)));
         }

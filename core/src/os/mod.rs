@@ -1,5 +1,6 @@
 //! Linux and glibc, behind typed functions. Nothing here knows of calls or of the policy.
 
+pub mod numbers;
 #[allow(unsafe_code)] // the system call instruction
 pub mod syscall;
 #[allow(unsafe_code)] // declares functions of libc

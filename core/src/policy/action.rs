@@ -4,6 +4,8 @@
 //! exhaustively. So a table that lists a call for a handler that does not know it does not compile.
 #![allow(non_camel_case_types, missing_docs)] // a variant is its system call's name
 
+use crate::os::Errno;
+
 /// What happens to a call that passes its checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -23,7 +25,12 @@ pub enum Action {
     Supervise(SupervisedCall),
     /// [`files`](super::files) carries it out, on both backends.
     Files(PathCall),
-    /// It gets the rule's errno.
+    /// It is a hint, so it returns 0 and does nothing.
+    Ignore,
+    /// It gets the rule's errno, and the user is not told: Linux may answer the same, and callers
+    /// then reach the same result in another way.
+    Decline(Errno),
+    /// It gets the rule's errno, and the user is told.
     Refuse,
     /// It ends the guest with `Denied`.
     Deny,

@@ -84,6 +84,8 @@ impl Monitor<'_> {
                 let _reserved = descriptors::reserve_stdio()?;
                 files::carry_out(which, call, self)
             }
+            Ok(Action::Ignore) => Ok(0),
+            Ok(Action::Decline(errno)) => Err(errno.into()),
             Ok(Action::Deny | Action::Refuse) => {
                 Err(SyscallError::Terminate(Termination::Denied(call.number)))
             }

@@ -147,6 +147,7 @@ fn should_allow(rules: &[Rule], config: &FilterConfig, number: i64, args: &[usiz
             }
             Ok(Action::Supervise(_) | Action::Files(_)) => marked && is_issued_by_supervisor,
             Ok(Action::Signals(which)) => which == SignalCall::SYS_pause,
+            Ok(Action::Ignore | Action::Decline(_)) => false,
             Ok(Action::Refuse | Action::Deny) | Err(_) => false,
         }
 }

@@ -72,10 +72,10 @@ macro_rules! rules {
 macro_rules! rule {
     ($why:literal, $action:ident, $checks:tt, $errno:ident, $call:ident) => {
         Rule {
-            number: libc::$call,
+            number: $crate::os::numbers::$call,
             name: stringify!($call),
             checks: &$checks,
-            action: action!($action, $call),
+            action: action!($action, $call, $errno),
             errno: $errno,
             why: $why,
         }
@@ -84,13 +84,14 @@ macro_rules! rule {
 
 #[rustfmt::skip]
 macro_rules! action {
-    (Descriptors, $call:ident) => { $crate::policy::action::Action::Descriptors($crate::policy::action::DescriptorCall::$call) };
-    (Memory, $call:ident) => { $crate::policy::action::Action::Memory($crate::policy::action::MemoryCall::$call) };
-    (Thread, $call:ident) => { $crate::policy::action::Action::Thread($crate::policy::action::ThreadCall::$call) };
-    (Signals, $call:ident) => { $crate::policy::action::Action::Signals($crate::policy::action::SignalCall::$call) };
-    (Supervise, $call:ident) => { $crate::policy::action::Action::Supervise($crate::policy::action::SupervisedCall::$call) };
-    (Files, $call:ident) => { $crate::policy::action::Action::Files($crate::policy::action::PathCall::$call) };
-    ($plain:ident, $call:ident) => { $crate::policy::action::Action::$plain };
+    (Descriptors, $call:ident, $errno:ident) => { $crate::policy::action::Action::Descriptors($crate::policy::action::DescriptorCall::$call) };
+    (Memory, $call:ident, $errno:ident) => { $crate::policy::action::Action::Memory($crate::policy::action::MemoryCall::$call) };
+    (Thread, $call:ident, $errno:ident) => { $crate::policy::action::Action::Thread($crate::policy::action::ThreadCall::$call) };
+    (Signals, $call:ident, $errno:ident) => { $crate::policy::action::Action::Signals($crate::policy::action::SignalCall::$call) };
+    (Supervise, $call:ident, $errno:ident) => { $crate::policy::action::Action::Supervise($crate::policy::action::SupervisedCall::$call) };
+    (Files, $call:ident, $errno:ident) => { $crate::policy::action::Action::Files($crate::policy::action::PathCall::$call) };
+    (Decline, $call:ident, $errno:ident) => { $crate::policy::action::Action::Decline($errno) };
+    ($plain:ident, $call:ident, $errno:ident) => { $crate::policy::action::Action::$plain };
 }
 
 mod descriptors;

@@ -41,7 +41,7 @@ pub const RULES: &[Rule] = rules! {
         Thread [Bits(1, FUTEX_COMMAND & !libc::FUTEX_WAKE, libc::FUTEX_WAIT)] else ENOSYS => SYS_futex.
 
     "threads, but no processes": Thread [Bits(0, !THREAD_OPTIONS, NEW_THREAD)] else EPERM => SYS_clone.
-    "its flags are out of a filter's sight; glibc falls back to clone": Refuse [] else ENOSYS => SYS_clone3.
+    "its flags are out of a filter's sight; glibc falls back to clone": Decline [] else ENOSYS => SYS_clone3.
     "glibc sets these up for each thread": Thread [] else EPERM =>
         SYS_set_tid_address SYS_set_robust_list SYS_rseq SYS_restart_syscall.
     "who and where the guest is": Thread [] else EPERM => SYS_getpid SYS_gettid SYS_getcwd SYS_sched_getaffinity.
@@ -53,8 +53,9 @@ pub const RULES: &[Rule] = rules! {
         SYS_setpriority SYS_sched_setaffinity
         SYS_sched_setscheduler SYS_mlock SYS_munlock SYS_mlockall SYS_setsid SYS_setpgid SYS_setuid SYS_setgid SYS_setreuid
         SYS_setregid SYS_setresuid SYS_setresgid SYS_setfsuid SYS_setfsgid SYS_setgroups SYS_capset; SYS_setrlimit.
-    "libraries probe for these and fall back": Refuse [] else ENOSYS =>
-        SYS_pkey_alloc SYS_io_uring_setup SYS_memfd_create SYS_membarrier SYS_shmget SYS_pidfd_open.
+    "libraries probe for these and fall back": Decline [] else ENOSYS =>
+        SYS_pkey_alloc SYS_io_uring_setup SYS_membarrier SYS_pidfd_open.
+    "shared memory": Refuse [] else ENOSYS => SYS_memfd_create SYS_shmget.
 
     "it would switch the supervision off": Deny [OneOf(0, PROCESS_CONTROLS)] else EINVAL => SYS_prctl.
     "thread names are accepted and dropped": Supervise [OneOf(0, &[libc::PR_SET_NAME])] else EINVAL => SYS_prctl.
