@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
+use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::{Errno, syscall};
 
 /// The numbers that are open. One of them is the listing's own, and is closed again.
@@ -15,6 +16,26 @@ pub fn list_open() -> io::Result<Vec<RawFd>> {
 pub fn is_inheritable(number: RawFd) -> bool {
     // SAFETY: `F_GETFD` takes no argument, and changes nothing.
     unsafe { syscall::plain(libc::SYS_fcntl, [number as usize, libc::F_GETFD as usize]) == Ok(0) }
+}
+
+/// Whether `number` is open.
+pub fn is_open(number: usize) -> bool {
+    // SAFETY: `F_GETFD` takes no argument, and changes nothing.
+    unsafe { syscall::plain(libc::SYS_fcntl, [number, libc::F_GETFD as usize]) }.is_ok()
+}
+
+/// Clears `FD_CLOEXEC`.
+pub fn keep_on_exec(descriptor: &Descriptor) -> Result<(), Errno> {
+    let args = [descriptor.number(), libc::F_SETFD as usize, 0];
+    // SAFETY: the call takes only integers.
+    unsafe { syscall::plain(libc::SYS_fcntl, args) }.map(drop)
+}
+
+/// A copy that closes on exec.
+pub fn duplicate(number: usize) -> Result<Descriptor, Errno> {
+    let args = [number, libc::F_DUPFD_CLOEXEC as usize, 0];
+    // SAFETY: the call takes only integers, and the descriptor that it returns is new.
+    unsafe { Ok(Descriptor::own(syscall::plain(libc::SYS_fcntl, args)?)) }
 }
 
 /// Stdout or stderr, if `number` is one of them. `io::stdout` would set up std's buffer and lock.

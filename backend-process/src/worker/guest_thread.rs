@@ -71,8 +71,19 @@ impl GuestThread for WorkerGlobals {
         }
     }
 
-    fn adopt(&self, descriptor: Descriptor) -> Result<usize, Errno> {
+    fn adopt(&self, descriptor: Descriptor, close_on_exec: bool) -> Result<usize, Errno> {
+        if !close_on_exec {
+            sys::descriptor::keep_on_exec(&descriptor)?;
+        }
         Ok(descriptor.leak())
+    }
+
+    fn duplicate(&self, number: i32, close_on_exec: bool) -> Result<usize, Errno> {
+        self.adopt(sys::descriptor::duplicate(self.descriptor(number)?)?, close_on_exec)
+    }
+
+    fn is_open(&self, number: i32) -> bool {
+        matches!(number, 0..=2) || self.descriptor(number).is_ok_and(sys::descriptor::is_open)
     }
 
     fn process_id(&self) -> i32 {

@@ -129,8 +129,10 @@ impl<'a, C: GuestThread> Target<'a, C> {
         let path = PathBuffer::from_guest(caller, path)?;
         let directory = match directory as i32 {
             _ if path.as_path().is_absolute() => CWD,
-            output @ (1 | 2) if path.len == 0 => output as usize,
-            number => caller.descriptor(number)?,
+            number => match caller.output_stream(number) {
+                Some(stream) if path.len == 0 => stream,
+                _ => caller.descriptor(number)?,
+            },
         };
         Ok(Self { caller, number: call.number, directory, path })
     }
@@ -192,6 +194,7 @@ impl<'a, C: GuestThread> Target<'a, C> {
             | O_NOFOLLOW
             | libc::O_NOATIME
             | libc::O_TMPFILE;
+        let close_on_exec = flags & libc::O_CLOEXEC != 0;
         let flags = if flags & O_PATH != 0 {
             flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW)
         } else {
@@ -216,7 +219,7 @@ impl<'a, C: GuestThread> Target<'a, C> {
             }
             Err(error) => return Err(error),
         };
-        Ok(self.caller.adopt(opened)?)
+        Ok(self.caller.adopt(opened, close_on_exec)?)
     }
 
     fn stat(&self, buffer: usize, flags: i32) -> SyscallResult {

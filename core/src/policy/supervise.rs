@@ -59,8 +59,21 @@ pub trait GuestThread {
     fn advise(&self, call: &Syscall) -> SyscallResult;
     /// The real descriptor for one that it opened, or for `AT_FDCWD`. It stays open until the call ends.
     fn descriptor(&self, number: i32) -> Result<usize, Errno>;
-    /// Gives it a new descriptor.
-    fn adopt(&self, descriptor: Descriptor) -> Result<usize, Errno>;
+    /// 1 or 2, if `number` leads to the host's stdout or stderr.
+    fn output_stream(&self, number: i32) -> Option<usize> {
+        matches!(number, 1 | 2).then_some(number as usize)
+    }
+    /// Gives it `descriptor`, which must close on exec, and returns its number. `close_on_exec` is
+    /// what it reads back.
+    fn adopt(&self, descriptor: Descriptor, close_on_exec: bool) -> Result<usize, Errno>;
+    /// Gives what is behind `number` another one, as `dup` does. A stream of the host's stays one.
+    fn duplicate(&self, number: i32, close_on_exec: bool) -> Result<usize, Errno>;
+    /// Whether it has `number` open.
+    fn is_open(&self, number: i32) -> bool;
+    /// The numbers that it has open, lowest first.
+    fn open_numbers(&self) -> impl Iterator<Item = i32> {
+        (0..super::MAX_DESCRIPTORS as i32).filter(|number| self.is_open(*number))
+    }
     /// The process id that it sees.
     fn process_id(&self) -> i32;
     /// Whether it is the thread that serves calls.

@@ -1,7 +1,9 @@
 //! The table of a guest's descriptors.
 //!
-//! A guest sees the real numbers, which it shares with the host. It can use only those in its table.
+//! A guest has numbers of its own. Each open one has a real descriptor of its own behind it, as
+//! `epoll` needs to tell two numbers for one file apart. The real ones lie above 2, and close on exec.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use sandgate_core::os::Errno;
@@ -10,34 +12,75 @@ use sandgate_core::policy::MAX_DESCRIPTORS;
 
 use crate::x86::sys::descriptor::{is_socket, stop_lingering};
 
-#[derive(Clone, Default)]
-pub struct DescriptorTable(Vec<Arc<Descriptor>>);
+/// What a guest's number stands for.
+#[derive(Clone)]
+pub enum Target {
+    /// `/dev/null`, which is opened at its first use, since few guests read their input.
+    EmptyInput,
+    /// Whatever the host has at this number, 1 or 2.
+    Output(usize),
+    /// The calls in progress share it, so its real number cannot go to the host while they use it.
+    Own(Arc<Descriptor>),
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    pub target: Target,
+    /// A guest cannot execute a program, so it only reads this back.
+    pub close_on_exec: bool,
+}
+
+/// Closing can block. So what leaves the table is returned, to be dropped once the table is unlocked.
+#[derive(Clone)]
+pub struct DescriptorTable {
+    entries: Vec<Option<Entry>>,
+    has_network: bool,
+}
 
 impl DescriptorTable {
-    fn position(&self, number: i32) -> Result<usize, Errno> {
-        self.0
-            .iter()
-            .position(|descriptor| descriptor.number() == number as usize)
-            .ok_or(libc::EBADF)
+    pub fn new(has_network: bool) -> Self {
+        let standard = [Target::EmptyInput, Target::Output(1), Target::Output(2)];
+        let entries = standard.map(|target| Some(Entry { target, close_on_exec: false })).into();
+        Self { entries, has_network }
     }
 
-    pub fn get(&self, number: i32) -> Result<&Arc<Descriptor>, Errno> {
-        Ok(&self.0[self.position(number)?])
+    #[inline]
+    pub fn get(&mut self, number: i32) -> Result<&mut Entry, Errno> {
+        self.entries.get_mut(number as usize).and_then(Option::as_mut).ok_or(libc::EBADF)
     }
 
-    pub fn remove(&mut self, number: i32) -> Result<(), Errno> {
-        let position = self.position(number)?;
-        self.0.swap_remove(position);
-        Ok(())
+    /// The free numbers, lowest first.
+    pub fn free(&self, lowest: usize) -> impl Iterator<Item = usize> {
+        (lowest..MAX_DESCRIPTORS).filter(|at| self.entries.get(*at).is_none_or(Option::is_none))
     }
 
-    pub fn adopt(&mut self, descriptor: Descriptor) -> Result<usize, Errno> {
-        if self.0.len() >= MAX_DESCRIPTORS {
-            return Err(libc::EMFILE);
+    /// Gives `entry` the first free number from `lowest` on.
+    pub fn insert(&mut self, entry: &Entry, lowest: usize) -> Result<usize, Errno> {
+        let number = self.free(lowest).next().ok_or(libc::EMFILE)?;
+        self.replace(number, entry).map(|_| number)
+    }
+
+    /// Returns what was at `number`.
+    pub fn replace(&mut self, number: usize, entry: &Entry) -> Result<Option<Entry>, Errno> {
+        if number >= MAX_DESCRIPTORS {
+            return Err(libc::EBADF);
         }
-        let number = descriptor.number();
-        self.0.push(Arc::new(descriptor));
-        Ok(number)
+        if number >= self.entries.len() {
+            self.entries.resize(number + 1, None);
+        }
+        Ok(self.entries[number].replace(entry.clone()))
+    }
+
+    pub fn remove(&mut self, number: i32) -> Result<Entry, Errno> {
+        self.entries.get_mut(number as usize).and_then(Option::take).ok_or(libc::EBADF)
+    }
+
+    /// The places of those numbers that have ever been open.
+    pub fn places(
+        &mut self,
+        numbers: RangeInclusive<usize>,
+    ) -> impl Iterator<Item = &mut Option<Entry>> {
+        self.entries.iter_mut().take(numbers.end() + 1).skip(*numbers.start())
     }
 }
 
@@ -45,8 +88,11 @@ impl Drop for DescriptorTable {
     /// Closing a socket that lingers would block the host for as long as the guest has chosen.
     fn drop(&mut self) {
         // The host's seccomp filter may forbid socket calls to a program that has no use for them.
-        for socket in self.0.iter().filter(|descriptor| is_socket(descriptor)) {
-            stop_lingering(socket);
+        for entry in self.entries.iter().flatten().filter(|_| self.has_network) {
+            match &entry.target {
+                Target::Own(descriptor) if is_socket(descriptor) => stop_lingering(descriptor),
+                _ => {}
+            }
         }
     }
 }

@@ -14,9 +14,10 @@ use sandgate_core::fault::{Cause, Outcome, Termination};
 use sandgate_core::host::Control;
 use sandgate_core::os::lock;
 use sandgate_core::os::threads::{self, Thread};
+use sandgate_core::policy::Switches;
 use sandgate_core::protocol::StderrTail;
 
-pub use self::descriptors::DescriptorTable;
+pub use self::descriptors::{DescriptorTable, Entry, Target};
 use self::process_id::ProcessId;
 use super::abi::UnwindRegisters;
 use super::gate::{self, GateExit, GuestContext, GuestMemory};
@@ -83,7 +84,8 @@ impl Domain {
             loading: AtomicBool::new(true),
             meter: space.meter.clone(),
             space: Mutex::new(space),
-            descriptors: Mutex::default(),
+            descriptors: DescriptorTable::new(sandbox.config.policy.allows(Switches::NETWORK))
+                .into(),
             threads: Mutex::default(),
             termination: Mutex::default(),
             stderr: StderrTail::default(),

@@ -1,41 +1,30 @@
-//! Serves the calls that open, close and copy descriptors.
-
-use std::sync::Arc;
+//! Serves the calls that open descriptors, and hands on the others that need more than real numbers.
 
 use sandgate_core::os::descriptor::Descriptor;
-use sandgate_core::os::stdio::ReservedStdio;
-use sandgate_core::os::{Errno, lock};
-use sandgate_core::policy::MAX_DESCRIPTORS;
+use sandgate_core::os::lock;
 use sandgate_core::policy::action::DescriptorCall;
 use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallResult};
 
 use super::Monitor;
+pub(super) use super::numbers::reserve_stdio;
 use super::waiting::milliseconds;
 use crate::x86::sys::descriptor::{self, FileLock, lock_open_file};
 
-/// A guest's descriptor at 1 or 2 would get the host's own output.
-pub(super) fn reserve_stdio() -> Result<ReservedStdio, Errno> {
-    ReservedStdio::reserve().map_err(|error| error.raw_os_error().unwrap_or(libc::EMFILE))
-}
-
 impl Monitor<'_> {
-    /// Checks that the guest opened `number`, and keeps it open until the call ends.
-    pub(super) fn hold(&self, number: i32) -> Result<usize, Errno> {
-        let table = lock(&self.domain.descriptors);
-        self.held.borrow_mut().push(Arc::clone(table.get(number)?));
-        Ok(number as usize)
-    }
-
-    /// Forwards a call that returns a new descriptor, with `flag` added to argument `at`. The flag
-    /// keeps the descriptor from the programs that the host starts.
-    fn open(&self, number: i64, mut args: [usize; 6], at: usize, flag: i32) -> SyscallResult {
-        args[at] |= flag as usize;
+    /// Forwards a call that returns a new descriptor, and has flags with `O_CLOEXEC` in argument `at`.
+    /// That flag is added, to keep the descriptor from the programs that the host starts.
+    fn open(&self, number: i64, mut args: [usize; 6], at: usize) -> SyscallResult {
+        let close_on_exec = args[at] as i32 & libc::O_CLOEXEC != 0;
+        args[at] |= libc::O_CLOEXEC as usize;
+        // A connection must not be accepted only to be dropped.
+        lock(&self.domain.descriptors).free(0).next().ok_or(libc::EMFILE)?;
         let _reserved = reserve_stdio()?;
         let opened = self.forward(&Syscall { number, args })?;
         // SAFETY: the call has just made the descriptor.
-        Ok(self.adopt(unsafe { Descriptor::own(opened) })?)
+        Ok(self.install(unsafe { Descriptor::own(opened) }, close_on_exec)?)
     }
 
+    /// `call` has real descriptors.
     #[inline]
     pub(super) fn serve_descriptor_call(
         &self,
@@ -46,25 +35,15 @@ impl Monitor<'_> {
         let Syscall { number, args } = *call;
         let [first, second, third, fourth, fifth, _] = args;
         match which {
-            D::SYS_close => {
-                lock(&self.domain.descriptors).remove(first as i32)?;
-                Ok(0)
-            }
-            D::SYS_dup => self.duplicate(first, 0),
-            D::SYS_dup2 if first as i32 == second as i32 => Ok(second as i32 as usize),
-            D::SYS_dup2 | D::SYS_dup3 => Ok(self.forward(&Syscall {
-                number: libc::SYS_dup3,
-                args: [first, second, libc::O_CLOEXEC as usize, 0, 0, 0],
-            })?),
+            // `serve_in_table` has answered these.
+            D::SYS_close | D::SYS_dup | D::SYS_dup2 | D::SYS_dup3 => Err(libc::EBADF.into()),
             D::SYS_fcntl => self.serve_fcntl(first, second as i32, third),
             D::SYS_pipe => self.pipe(first, 0),
             D::SYS_pipe2 => self.pipe(first, second),
-            D::SYS_eventfd2 | D::SYS_socket => self.open(number, args, 1, libc::O_CLOEXEC),
-            D::SYS_epoll_create1 => self.open(number, args, 0, libc::O_CLOEXEC),
-            D::SYS_accept => {
-                self.open(libc::SYS_accept4, [first, second, third, 0, 0, 0], 3, libc::O_CLOEXEC)
-            }
-            D::SYS_accept4 => self.open(number, args, 3, libc::O_CLOEXEC),
+            D::SYS_eventfd2 | D::SYS_socket => self.open(number, args, 1),
+            D::SYS_epoll_create1 => self.open(number, args, 0),
+            D::SYS_accept => self.open(libc::SYS_accept4, [first, second, third, 0, 0, 0], 3),
+            D::SYS_accept4 => self.open(number, args, 3),
             D::SYS_epoll_ctl => Ok(self.forward(call)?),
             D::SYS_poll => Ok(self.poll(first, second, milliseconds(third))?),
             D::SYS_ppoll => Ok(self.poll(first, second, self.read_time(third, 1)?)?),
@@ -80,27 +59,17 @@ impl Monitor<'_> {
         }
     }
 
-    fn duplicate(&self, descriptor: usize, lowest: usize) -> SyscallResult {
-        // A high number would make the kernel grow the host's table.
-        let lowest = (lowest as u32 as usize).clamp(3, MAX_DESCRIPTORS);
-        self.open(libc::SYS_fcntl, [descriptor, 0, lowest, 0, 0, 0], 1, libc::F_DUPFD_CLOEXEC)
-    }
-
     fn serve_fcntl(&self, descriptor: usize, command: i32, argument: usize) -> SyscallResult {
         match command {
-            libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => self.duplicate(descriptor, argument),
-            libc::F_SETFD => Ok(0),
             libc::F_GETLK => self.lock_file(descriptor, libc::F_OFD_GETLK, argument),
             libc::F_SETLK => self.lock_file(descriptor, libc::F_OFD_SETLK, argument),
             libc::F_SETLKW => self.lock_file(descriptor, libc::F_OFD_SETLKW, argument),
-            libc::F_GETFD
-            | libc::F_GETFL
-            | libc::F_OFD_GETLK
-            | libc::F_OFD_SETLK
-            | libc::F_OFD_SETLKW => Ok(self.forward(&Syscall {
-                number: libc::SYS_fcntl,
-                args: [descriptor, command as usize, argument, 0, 0, 0],
-            })?),
+            libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => {
+                Ok(self.forward(&Syscall {
+                    number: libc::SYS_fcntl,
+                    args: [descriptor, command as usize, argument, 0, 0, 0],
+                })?)
+            }
             _ => Err(libc::EINVAL.into()),
         }
     }
@@ -122,11 +91,6 @@ impl Monitor<'_> {
         self.check_host_filter(libc::SYS_pipe2)?;
         let _reserved = reserve_stdio()?;
         let ends = descriptor::pipe(flags as i32 | libc::O_CLOEXEC)?;
-        let numbers = ends.each_ref().map(|end| end.number() as i32);
-        self.domain.memory.write_value(address, &numbers)?;
-        for end in ends {
-            self.adopt(end)?;
-        }
-        Ok(0)
+        Ok(self.install_pair(ends, flags as i32 & libc::O_CLOEXEC != 0, address)?)
     }
 }

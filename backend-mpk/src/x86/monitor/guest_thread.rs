@@ -12,6 +12,7 @@ use sandgate_core::policy::{Policy, Switches, trace_refusal};
 use sandgate_core::protocol::StderrTail;
 
 use super::Monitor;
+use super::numbers::Real;
 use crate::x86::signals;
 
 impl GuestThread for Monitor<'_> {
@@ -69,12 +70,27 @@ impl GuestThread for Monitor<'_> {
         if number == libc::AT_FDCWD {
             Ok(self.domain.sandbox.directory.as_raw_fd() as usize)
         } else {
-            self.hold(number)
+            self.hold_own(number)
         }
     }
 
-    fn adopt(&self, descriptor: Descriptor) -> Result<usize, Errno> {
-        lock(&self.domain.descriptors).adopt(descriptor)
+    fn output_stream(&self, number: i32) -> Option<usize> {
+        match self.hold(number) {
+            Ok(Real::Output(stream)) => Some(stream),
+            _ => None,
+        }
+    }
+
+    fn adopt(&self, descriptor: Descriptor, close_on_exec: bool) -> Result<usize, Errno> {
+        self.install(descriptor, close_on_exec)
+    }
+
+    fn duplicate(&self, number: i32, close_on_exec: bool) -> Result<usize, Errno> {
+        self.duplicate_from(number, 0, close_on_exec)
+    }
+
+    fn is_open(&self, number: i32) -> bool {
+        lock(&self.domain.descriptors).get(number).is_ok()
     }
 
     fn process_id(&self) -> i32 {

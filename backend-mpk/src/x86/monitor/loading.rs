@@ -29,7 +29,7 @@ impl Monitor<'_> {
                 let file = is_library.then(|| self.domain.sandbox.open_library(path.as_path()))?;
                 Some(
                     file.map_err(|error| error.raw_os_error().unwrap_or(libc::ENOENT))
-                        .and_then(|file| self.adopt(file.into()))
+                        .and_then(|file| self.adopt(file.into(), true))
                         .map_err(SyscallError::Errno),
                 )
             }

@@ -5,6 +5,7 @@
 
 #[allow(unsafe_code)] // issues a guest's calls
 mod forward;
+mod numbers;
 mod guest_thread;
 #[allow(unsafe_code)] // owns the descriptors that those calls return
 mod descriptors;
@@ -71,8 +72,12 @@ impl Monitor<'_> {
         if call.number == audit::SYSCALL_NUMBER && self.report_audited_access().is_some() {
             return Ok(0);
         }
-        let switches = self.domain.sandbox.config.policy.switches;
-        let owns = |number| self.hold(number).is_ok();
+        if let Some(answer) = self.serve_in_table(call) {
+            return Ok(answer?);
+        }
+        // From here on, an argument that a rule takes for a descriptor is a real one.
+        let (as_made, call) = (call, &self.translate(call));
+        let (switches, owns) = (self.domain.sandbox.config.policy.switches, numbers::is_own);
         match table::decide(call.number, &call.args, switches, owns) {
             Ok(Action::Allow) => Ok(self.forward(call)?),
             Ok(Action::Descriptors(which)) => self.serve_descriptor_call(which, call),
@@ -82,13 +87,14 @@ impl Monitor<'_> {
             Ok(Action::Supervise(which)) => supervise(which, call, self),
             Ok(Action::Files(which)) => {
                 let _reserved = descriptors::reserve_stdio()?;
-                files::carry_out(which, call, self)
+                files::carry_out(which, as_made, self)
             }
             Ok(Action::Ignore) => Ok(0),
             Ok(Action::Decline(errno)) => Err(errno.into()),
             Ok(Action::Deny | Action::Refuse) => {
                 Err(SyscallError::Terminate(Termination::Denied(call.number)))
             }
+            Err(_) if self.names_closed_number(call) => Err(libc::EBADF.into()),
             Err(errno) => self.serve_first_fork(call).unwrap_or_else(|| {
                 let missing = table::missing_switch(call.number, &call.args, switches, owns);
                 self.refused(RefusedCall::new(call.number, errno, missing));

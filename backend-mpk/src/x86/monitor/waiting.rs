@@ -11,7 +11,8 @@ use sandgate_core::policy::MAX_DESCRIPTORS;
 use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallResult};
 
 use super::Monitor;
-use crate::x86::sys::wait::{self, PollEntry, SelectSet};
+use super::numbers::CLOSED;
+use crate::x86::sys::wait::{self, PollEntry, SelectSets};
 
 /// A timeout as `poll` and `epoll_wait` take it: a negative one never ends.
 pub(super) fn milliseconds(count: usize) -> Option<Duration> {
@@ -95,9 +96,9 @@ impl Monitor<'_> {
         }
         let mut checked = entries.clone();
         for PollEntry { descriptor, .. } in &mut checked {
-            // One that cannot be open gets `POLLNVAL`, as the host's should.
-            if *descriptor >= 0 && !matches!(descriptor, 1 | 2) && self.hold(*descriptor).is_err() {
-                *descriptor = i32::MAX;
+            // One that is not open gets `POLLNVAL`.
+            if *descriptor >= 0 {
+                *descriptor = self.hold(*descriptor).map_or(CLOSED, |real| real.number() as i32);
             }
         }
         let ready = self.until(timeout, |left| wait::poll(&mut checked, left))?;
@@ -116,27 +117,29 @@ impl Monitor<'_> {
         addresses: [usize; 3],
         timeout: Option<Duration>,
     ) -> Result<usize, Errno> {
-        let count = Some(count as u32 as usize)
-            .filter(|count| *count <= libc::FD_SETSIZE)
-            .ok_or(libc::EINVAL)?;
+        // Linux too looks no further than the end of its table.
+        let count = usize::try_from(count as i32).map_err(|_| libc::EINVAL)?.min(MAX_DESCRIPTORS);
         let len = count.div_ceil(64) * 8;
-        let mut sets = [SelectSet::zeroed(); 3];
-        for (set, address) in
-            sets.iter_mut().zip(addresses).filter(|(_, address)| *address != 0 && len != 0)
-        {
-            self.read(address, &mut set[..len])?;
-            for number in (0..count).filter(|number| {
-                set[number / 8] >> (number % 8) & 1 != 0 && !matches!(number, 1 | 2)
-            }) {
-                self.hold(number as i32)?;
+        let given = || (0..3).filter(|set| addresses[*set] != 0 && len != 0);
+        let mut watched = Vec::new();
+        for set in given() {
+            let mut bits = [0; MAX_DESCRIPTORS.div_ceil(64) * 8];
+            self.read(addresses[set], &mut bits[..len])?;
+            for number in (0..count).filter(|number| bits[number / 8] >> (number % 8) & 1 != 0) {
+                watched.push((set, number, self.hold(number as i32)?.number()));
             }
         }
-        let ready = self.until(timeout, |left| wait::select(count, &mut sets, left))?;
-        for (set, address) in
-            sets.iter().zip(addresses).filter(|(_, address)| *address != 0 && len != 0)
-        {
-            self.write(address, &set[..len])?;
+        let mut sets = SelectSets::default();
+        watched.iter().for_each(|(set, _, real)| sets.insert(*set, *real));
+        self.until(timeout, |left| wait::select(&mut sets, left))?;
+        watched.retain(|(set, _, real)| sets.contains(*set, *real));
+        for set in given() {
+            let mut bits = [0; MAX_DESCRIPTORS.div_ceil(64) * 8];
+            for (_, number, _) in watched.iter().filter(|ready| ready.0 == set) {
+                bits[number / 8] |= 1 << (number % 8);
+            }
+            self.write(addresses[set], &bits[..len])?;
         }
-        Ok(ready)
+        Ok(watched.len())
     }
 }

@@ -21,6 +21,13 @@ pub fn is_socket(descriptor: &Descriptor) -> bool {
         && record[offset_of!(libc::stat, st_mode) / WORD] & libc::S_IFMT == libc::S_IFSOCK
 }
 
+/// A copy above the standard numbers, which closes on exec.
+pub fn duplicate(descriptor: &Descriptor) -> Result<Descriptor, Errno> {
+    let args = [descriptor.number(), libc::F_DUPFD_CLOEXEC as usize, 3];
+    // SAFETY: the call takes only integers, and the descriptor that it returns is new.
+    unsafe { Ok(Descriptor::own(syscall::plain(libc::SYS_fcntl, args)?)) }
+}
+
 /// The reading and the writing end of a new pipe.
 pub fn pipe(flags: c_int) -> Result<[Descriptor; 2], Errno> {
     let ends = pipe_with(PipeFlags::from_bits_retain(flags as u32));

@@ -15,8 +15,21 @@ pub struct PollEntry {
     pub revents: i16,
 }
 
-/// An `fd_set`.
-pub type SelectSet = [u8; libc::FD_SETSIZE / 8];
+/// The three sets of `select`. They have one length, which unlike an `fd_set`'s has no limit.
+#[derive(Default)]
+pub struct SelectSets([Vec<u64>; 3]);
+
+impl SelectSets {
+    pub fn insert(&mut self, set: usize, descriptor: usize) {
+        let len = self.0[0].len().max(descriptor / 64 + 1);
+        self.0.iter_mut().for_each(|words| words.resize(len, 0));
+        self.0[set][descriptor / 64] |= 1 << (descriptor % 64);
+    }
+
+    pub fn contains(&self, set: usize, descriptor: usize) -> bool {
+        self.0[set].get(descriptor / 64).is_some_and(|word| word >> (descriptor % 64) & 1 != 0)
+    }
+}
 
 fn timespec(time: Duration) -> libc::timespec {
     libc::timespec { tv_sec: time.as_secs() as i64, tv_nsec: time.subsec_nanos().into() }
@@ -42,15 +55,11 @@ pub fn poll(entries: &mut [PollEntry], timeout: Option<Duration>) -> Result<usiz
     unsafe { syscall::plain(libc::SYS_ppoll, args) }
 }
 
-/// `pselect6` on the first `count` descriptors.
-pub fn select(
-    count: usize,
-    sets: &mut [SelectSet; 3],
-    timeout: Option<Duration>,
-) -> Result<usize, Errno> {
-    assert!(count <= libc::FD_SETSIZE);
+/// `pselect6`. The sets change only if it succeeds.
+pub fn select(sets: &mut SelectSets, timeout: Option<Duration>) -> Result<usize, Errno> {
+    let count = sets.0[0].len() * 64;
     let mut timeout = timeout.map(timespec);
-    let [read, write, except] = sets.each_mut().map(|set| set.as_mut_ptr() as usize);
+    let [read, write, except] = sets.0.each_mut().map(|set| set.as_mut_ptr() as usize);
     let args = [count, read, write, except, address_of(&mut timeout)];
     // SAFETY: the kernel writes only the timeout, and the words that hold `count` bits of each set.
     unsafe { syscall::plain(libc::SYS_pselect6, args) }
