@@ -59,6 +59,7 @@ impl WorkerStatus {
             Termination::Signal(signal) => [3, signal as usize, 0, 0, 0],
             Termination::Exit(code) => [4, code as usize, 0, 0, 0],
             Termination::Denied(number) => [5, number as usize, 0, 0, 0],
+            Termination::TempDirOverrun => [6, 0, 0, 0, 0],
             Termination::Stopped => [0; 5],
         };
         // The tag goes last: it says that the rest is there.
@@ -81,6 +82,7 @@ impl WorkerStatus {
             3 => Termination::Signal(number as i32),
             4 => Termination::Exit(number as i32),
             5 => Termination::Denied(number as i64),
+            6 => Termination::TempDirOverrun,
             _ => return None,
         })
     }

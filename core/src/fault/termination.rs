@@ -65,6 +65,8 @@ pub enum Termination {
     Exit(i32),
     /// The guest made this system call, which could only serve an escape.
     Denied(i64),
+    /// Its own `/tmp` was found to be too large, where the kernel does not bound that.
+    TempDirOverrun,
     /// The host stopped it, and knows why.
     Stopped,
 }

@@ -79,6 +79,10 @@ fn cause_of(termination: Termination) -> Box<Cause> {
         Termination::Denied(number) => {
             Cause::new(FaultKind::Denied, format!("denied system call {}", call_name(number)))
         }
+        Termination::TempDirOverrun => Cause::new(
+            FaultKind::OutOfMemory,
+            "its /tmp has passed the bound of temp_dir, or can no longer be measured",
+        ),
         Termination::Stopped => Cause::new(FaultKind::Timeout, "stopped by the host"),
     }
 }

@@ -1,6 +1,6 @@
 //! Descriptors as a signal handler may use them: no call here touches `errno`.
 
-use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
 
 use super::syscall::{self, Errno};
 
@@ -31,6 +31,13 @@ impl Descriptor {
 impl From<std::fs::File> for Descriptor {
     fn from(file: std::fs::File) -> Self {
         Self(file.into_raw_fd())
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: this value owns the descriptor, and outlives the borrow.
+        unsafe { BorrowedFd::borrow_raw(self.0) }
     }
 }
 

@@ -28,6 +28,10 @@ pub mod threads;
 pub mod probe;
 #[allow(unsafe_code)] // installs filters, and tries arbitrary calls behind one
 pub mod seccomp;
+#[allow(unsafe_code, reason = "mounts in a child that shares memory")]
+pub mod tmpfs;
+#[allow(unsafe_code, reason = "commands of `fcntl` that no crate wraps")]
+pub mod lease;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

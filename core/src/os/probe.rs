@@ -17,6 +17,15 @@ use super::syscall;
 /// The child may share this process's memory, or have a copy of it with other threads' locks held.
 /// So `work` may only make raw system calls, and must leave memory valid wherever it is killed.
 pub unsafe fn in_child(work: &dyn Fn() -> c_int) -> io::Result<ExitStatus> {
+    // SAFETY: passed on to the caller.
+    unsafe { in_child_sharing(0, work) }
+}
+
+/// [`in_child`], with a child that also shares what these `CLONE_*` flags name.
+///
+/// # Safety
+/// As for [`in_child`], and `work` must leave what is shared as this process expects it.
+pub unsafe fn in_child_sharing(shared: c_int, work: &dyn Fn() -> c_int) -> io::Result<ExitStatus> {
     const STACK: usize = 64 << 10;
     extern "C" fn start(work: *mut c_void) -> c_int {
         // A limit of one byte also keeps a core dump from being piped to a program.
@@ -38,7 +47,7 @@ pub unsafe fn in_child(work: &dyn Fn() -> c_int) -> io::Result<ExitStatus> {
     // memory. It sends no signal when it ends, so only this code can reap it.
     let reaped = unsafe {
         let (top, work) = (stack.start().add(STACK), (&raw const work).cast_mut());
-        syscall::check(libc::clone(start, top.cast(), flags, work.cast()))
+        syscall::check(libc::clone(start, top.cast(), flags | shared, work.cast()))
             .and_then(|child| syscall::check(libc::waitpid(child, &mut status, libc::__WALL)))
     };
     replace_mask(mask);

@@ -5,13 +5,14 @@
 
 pub mod action;
 mod defaults;
+pub mod environment;
 pub mod files;
 pub mod refusal;
 pub mod supervise;
 pub mod table;
+pub mod temp_dir;
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -134,11 +135,7 @@ impl Policy {
                 }
             }
         }
-        let patterns = defaults::VARIABLES.iter().chain(grants.environment);
-        let passes =
-            |name: &OsStr| patterns.clone().any(|pattern| matches(pattern, name.as_bytes()));
-        policy.environment = std::env::vars_os().filter(|(name, _)| passes(name)).collect();
-        serde_fast::copy_tunable().inspect(|setting| policy.add_tunable(setting));
+        policy.environment = environment::of_guests(grants);
         policy
     }
 
@@ -146,17 +143,6 @@ impl Policy {
     #[inline]
     pub fn allows(&self, switch: Switches) -> bool {
         self.switches.contains(switch)
-    }
-
-    /// Gives a guest's glibc a setting. The host's own come later in the list, and so win.
-    fn add_tunable(&mut self, setting: &str) {
-        const NAME: &str = "GLIBC_TUNABLES";
-        let mut list = OsString::from(setting);
-        for (_, hosts) in self.environment.extract_if(.., |(name, _)| name == NAME) {
-            // Newer versions of glibc reject a list that ends in a colon.
-            list.extend((!hosts.is_empty()).then(|| [":".into(), hosts]).into_iter().flatten());
-        }
-        self.environment.push((NAME.into(), list));
     }
 
     /// Whether a guest may use the file at `real`, a path with no links in it.
@@ -184,12 +170,6 @@ impl PathRule {
     }
 }
 
-fn matches(pattern: &str, name: &[u8]) -> bool {
-    pattern
-        .strip_suffix('*')
-        .map_or(name == pattern.as_bytes(), |prefix| name.starts_with(prefix.as_bytes()))
-}
-
 /// The most bytes of a refused path that are shown.
 pub const REFUSED_PATH_SIZE: usize = 120;
 
@@ -213,18 +193,6 @@ pub fn trace_refusal(sandbox: &str, number: i64, errno: Errno, path: &[u8]) {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_hosts_tunables_follow_the_added_one() {
-        let tunables = |list: &str| vec![("GLIBC_TUNABLES".into(), list.into())];
-        for (environment, expected) in
-            [(vec![], "a=1"), (tunables(""), "a=1"), (tunables("a=2:b=3"), "a=1:a=2:b=3")]
-        {
-            let mut policy = Policy { environment, ..Policy::default() };
-            policy.add_tunable("a=1");
-            assert_eq!(policy.environment, tunables(expected));
-        }
-    }
 
     #[test]
     fn a_rule_covers_whole_components_only() {
