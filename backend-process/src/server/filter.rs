@@ -90,7 +90,7 @@ fn admission(action: Action, config: &FilterConfig) -> Option<Vec<WordTest>> {
             Some(vec![marked()])
         }
         Action::Signals(SignalCall::SYS_pause) => Some(vec![]),
-        Action::Signals(_) => None,
+        Action::Signals(_) | Action::Sockets(_) => None,
         Action::Files(_) if !config.files => None,
         Action::Files(P::SYS_openat) => Some(vec![
             marked(),
@@ -124,16 +124,8 @@ fn runtime_exceptions(number: i64, config: &FilterConfig) -> Vec<Vec<WordTest>> 
         }))),
         _ => None,
     };
-    let channel = match number {
-        _ if !config.ipc_channel => None,
-        libc::SYS_socketpair => Some(vec![argument(1, 0xf, &[libc::SOCK_SEQPACKET], true)]),
-        libc::SYS_sendmsg
-        | libc::SYS_recvmsg
-        | libc::SYS_sendto
-        | libc::SYS_recvfrom
-        | libc::SYS_getsockopt => tests(Check::Own(0), config),
-        _ => None,
-    };
+    let is_channel = config.ipc_channel && number == libc::SYS_sendmsg;
+    let channel = tests(Check::Own(0), config).filter(|_| is_channel);
     supervisor.into_iter().chain(channel).collect()
 }
 
@@ -145,6 +137,11 @@ fn cases<'a>(
 ) -> Vec<FilterCase> {
     let needs = runtime_exceptions(number, config).into_iter();
     let mut cases: Vec<_> = needs.map(|tests| FilterCase { tests, allowed: true }).collect();
+    // With the channel's `sendmsg`, a datagram pair could send to any local address.
+    if config.ipc_channel && number == libc::SYS_socketpair {
+        let tests = vec![argument(1, 0xf, &[libc::SOCK_DGRAM], true)];
+        cases.push(FilterCase { tests, allowed: false });
+    }
     for rule in rules {
         let checks: Option<Vec<_>> =
             rule.checks.iter().map(|check| tests(*check, config)).collect();

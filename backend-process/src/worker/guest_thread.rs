@@ -54,8 +54,8 @@ impl GuestThread for WorkerGlobals {
         if matches!(call.args[0] as i32, 1 | 2) {
             return output::forward(self, call);
         }
-        // SAFETY: it is the guest's own `madvise`, or an `fstat` into the buffer that it named. So
-        // it changes no memory but what the guest has asked for.
+        // SAFETY: it is the guest's own `madvise`, an `fstat` into the buffer that it named, or a
+        // socket call that only reads. So it changes no memory but what the guest has asked for.
         unsafe { sys::guest_calls::issue(call) }
     }
 

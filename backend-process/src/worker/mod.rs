@@ -6,6 +6,7 @@ mod output;
 #[allow(unsafe_code)] // follows the guest's pointers, and issues its calls
 mod guest_thread;
 mod signal_calls;
+mod sockets;
 #[allow(unsafe_code)] // is a signal handler, and ends threads
 mod supervisor;
 #[allow(unsafe_code)] // unmaps what the host names, and runs the code that it names

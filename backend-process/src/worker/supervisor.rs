@@ -11,12 +11,12 @@ use sandgate_core::fault::{Crash, FaultKind, Termination};
 use sandgate_core::guest::backtrace;
 use sandgate_core::os::process::thread_id;
 use sandgate_core::policy::action::Action;
-use sandgate_core::policy::files;
 use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{
     GuestThread, Syscall, SyscallError, SyscallResult, supervise,
 };
 use sandgate_core::policy::table::{self, FOREIGN_ENTRY};
+use sandgate_core::policy::{files, sockets};
 
 use super::state::{WORKER, WorkerGlobals};
 use super::{lost_locks, output};
@@ -88,6 +88,7 @@ fn serve_syscall(worker: &WorkerGlobals, call: &Syscall) -> SyscallResult {
             return on_a_spare_stack(|| files::carry_out(which, call, worker));
         }
         Ok(Action::Signals(which)) => return worker.serve_signal_call(which, call),
+        Ok(Action::Sockets(which)) => return Ok(sockets::carry_out(which, call, worker)?),
         Ok(Action::Supervise(which)) => return supervise(which, call, worker),
         Ok(Action::Ignore) => return Ok(0),
         Ok(Action::Decline(errno)) => return Err(errno.into()),
@@ -97,6 +98,13 @@ fn serve_syscall(worker: &WorkerGlobals, call: &Syscall) -> SyscallResult {
         // The filter lets these through, so they never arrive here.
         Ok(Action::Allow | Action::Descriptors(_) | Action::Memory(_) | Action::Thread(_)) => {
             libc::ENOSYS
+        }
+        // The guest's own mistake, and no refusal.
+        Err(_)
+            if table::descriptor_arguments(call.number) & 1 != 0
+                && !worker.is_open(call.args[0] as i32) =>
+        {
+            return Err(libc::EBADF.into());
         }
         Err(errno) => errno,
     };

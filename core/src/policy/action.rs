@@ -25,6 +25,8 @@ pub enum Action {
     Supervise(SupervisedCall),
     /// [`files`](super::files) carries it out, on both backends.
     Files(PathCall),
+    /// [`sockets`](super::sockets) carries it out, on both backends.
+    Sockets(SocketCall),
     /// It is a hint, so it returns 0 and does nothing.
     Ignore,
     /// It gets the rule's errno, and the user is not told: Linux may answer the same, and callers
@@ -42,22 +44,42 @@ pub enum DescriptorCall {
     SYS_accept,
     SYS_accept4,
     SYS_close,
+    SYS_connect,
     SYS_dup,
     SYS_dup2,
     SYS_dup3,
+    SYS_epoll_create,
     SYS_epoll_create1,
     SYS_epoll_ctl,
     SYS_epoll_pwait,
+    SYS_epoll_pwait2,
     SYS_epoll_wait,
+    SYS_eventfd,
     SYS_eventfd2,
     SYS_fcntl,
+    SYS_flock,
+    SYS_getsockopt,
+    SYS_inotify_init,
+    SYS_inotify_init1,
     SYS_pipe,
     SYS_pipe2,
     SYS_poll,
     SYS_ppoll,
     SYS_pselect6,
     SYS_select,
+    SYS_sendmmsg,
+    SYS_sendmsg,
     SYS_socket,
+    SYS_socketpair,
+    SYS_timerfd_create,
+}
+
+/// A call on a socket whose address a filter cannot see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SocketCall {
+    SYS_bind,
+    SYS_sendmmsg,
+    SYS_sendmsg,
 }
 
 /// A call that maps memory.

@@ -8,6 +8,7 @@ mod defaults;
 pub mod environment;
 pub mod files;
 pub mod refusal;
+pub mod sockets;
 pub mod supervise;
 pub mod table;
 pub mod temp_dir;

@@ -1,16 +1,18 @@
 //! The table of a guest's descriptors.
 //!
 //! A guest has numbers of its own. Each open one has a real descriptor of its own behind it, as
-//! `epoll` needs to tell two numbers for one file apart. The real ones lie above 2, and close on exec.
+//! `epoll` needs to tell two numbers for one file apart.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use sandgate_core::os::Errno;
-use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::policy::MAX_DESCRIPTORS;
 
-use crate::x86::sys::descriptor::{is_socket, stop_lingering};
+use super::host_locks;
+use super::open_file::OpenFile;
+use super::record_locks::RecordLocks;
+use crate::x86::sys::descriptor::{facts_of, stop_lingering};
 
 /// What a guest's number stands for.
 #[derive(Clone)]
@@ -20,7 +22,7 @@ pub enum Target {
     /// Whatever the host has at this number, 1 or 2.
     Output(usize),
     /// The calls in progress share it, so its real number cannot go to the host while they use it.
-    Own(Arc<Descriptor>),
+    Own(Arc<OpenFile>),
 }
 
 #[derive(Clone)]
@@ -31,8 +33,8 @@ pub struct Entry {
 }
 
 /// Closing can block. So what leaves the table is returned, to be dropped once the table is unlocked.
-#[derive(Clone)]
 pub struct DescriptorTable {
+    pub locks: RecordLocks,
     entries: Vec<Option<Entry>>,
     has_network: bool,
 }
@@ -41,7 +43,19 @@ impl DescriptorTable {
     pub fn new(has_network: bool) -> Self {
         let standard = [Target::EmptyInput, Target::Output(1), Target::Output(2)];
         let entries = standard.map(|target| Some(Entry { target, close_on_exec: false })).into();
-        Self { entries, has_network }
+        Self { locks: RecordLocks::default(), entries, has_network }
+    }
+
+    fn files(&self) -> impl Iterator<Item = &Arc<OpenFile>> {
+        self.entries.iter().flatten().filter_map(|entry| match &entry.target {
+            Target::Own(file) => Some(file),
+            _ => None,
+        })
+    }
+
+    /// Whether `file` still has a number.
+    pub fn holds(&self, file: &Arc<OpenFile>) -> bool {
+        self.files().any(|held| Arc::ptr_eq(held, file))
     }
 
     #[inline]
@@ -84,15 +98,25 @@ impl DescriptorTable {
     }
 }
 
+impl Clone for DescriptorTable {
+    /// As after a fork, the copy has no record locks.
+    fn clone(&self) -> Self {
+        Self { locks: RecordLocks::default(), entries: self.entries.clone(), ..*self }
+    }
+}
+
 impl Drop for DescriptorTable {
-    /// Closing a socket that lingers would block the host for as long as the guest has chosen.
     fn drop(&mut self) {
+        // Closing a socket that lingers would block the host for as long as the guest has chosen.
         // The host's seccomp filter may forbid socket calls to a program that has no use for them.
-        for entry in self.entries.iter().flatten().filter(|_| self.has_network) {
-            match &entry.target {
-                Target::Own(descriptor) if is_socket(descriptor) => stop_lingering(descriptor),
-                _ => {}
+        for file in self.files().filter(|_| self.has_network) {
+            if facts_of(file).is_ok_and(|facts| facts.kind == libc::S_IFSOCK) {
+                stop_lingering(file);
             }
         }
+        // The guest's own locks would look as if they could hide the host's.
+        self.locks = RecordLocks::default();
+        self.entries.clear();
+        host_locks::close_unlocked();
     }
 }

@@ -1,5 +1,8 @@
 //! What all threads of one guest share, and the means to stop them.
 
+mod host_locks;
+mod open_file;
+mod record_locks;
 mod descriptors;
 mod process_id;
 
@@ -18,6 +21,7 @@ use sandgate_core::policy::Switches;
 use sandgate_core::protocol::StderrTail;
 
 pub use self::descriptors::{DescriptorTable, Entry, Target};
+pub use self::open_file::OpenFile;
 use self::process_id::ProcessId;
 use super::abi::UnwindRegisters;
 use super::gate::{self, GateExit, GuestContext, GuestMemory};
@@ -60,6 +64,8 @@ pub struct Domain {
     /// Kept apart from `space`, whose lock a measurement must not wait for.
     meter: Option<Arc<MemoryMeter>>,
     pub descriptors: Mutex<DescriptorTable>,
+    /// Whether it may have a socket, whose timeouts the monitor must then keep.
+    pub has_sockets: AtomicBool,
     /// The host threads that run the guest's other threads, with their ids.
     pub threads: Mutex<Vec<(i32, Thread)>>,
     /// The first termination since the last rewind.
@@ -86,6 +92,7 @@ impl Domain {
             space: Mutex::new(space),
             descriptors: DescriptorTable::new(sandbox.config.policy.allows(Switches::NETWORK))
                 .into(),
+            has_sockets: sandbox.config.policy.allows(Switches::NETWORK).into(),
             threads: Mutex::default(),
             termination: Mutex::default(),
             stderr: StderrTail::default(),

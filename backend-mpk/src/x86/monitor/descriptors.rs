@@ -2,13 +2,13 @@
 
 use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::lock;
-use sandgate_core::policy::action::DescriptorCall;
+use sandgate_core::policy::action::{DescriptorCall, SocketCall};
 use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallResult};
 
 use super::Monitor;
 pub(super) use super::numbers::reserve_stdio;
 use super::waiting::milliseconds;
-use crate::x86::sys::descriptor::{self, FileLock, lock_open_file};
+use crate::x86::sys::descriptor::{self};
 
 impl Monitor<'_> {
     /// Forwards a call that returns a new descriptor, and has flags with `O_CLOEXEC` in argument `at`.
@@ -40,18 +40,30 @@ impl Monitor<'_> {
             D::SYS_fcntl => self.serve_fcntl(first, second as i32, third),
             D::SYS_pipe => self.pipe(first, 0),
             D::SYS_pipe2 => self.pipe(first, second),
-            D::SYS_eventfd2 | D::SYS_socket => self.open(number, args, 1),
-            D::SYS_epoll_create1 => self.open(number, args, 0),
+            D::SYS_flock => Ok(self.flock(call)?),
+            D::SYS_eventfd => self.open(libc::SYS_eventfd2, [first, 0, 0, 0, 0, 0], 1),
+            D::SYS_eventfd2 | D::SYS_timerfd_create | D::SYS_socket => self.open(number, args, 1),
+            D::SYS_epoll_create if first as i32 <= 0 => Err(libc::EINVAL.into()),
+            D::SYS_epoll_create => self.open(libc::SYS_epoll_create1, [0; 6], 0),
+            D::SYS_inotify_init => self.open(libc::SYS_inotify_init1, [0; 6], 0),
+            D::SYS_epoll_create1 | D::SYS_inotify_init1 => self.open(number, args, 0),
+            D::SYS_socketpair => Ok(self.socket_pair(second as i32, third as i32, fourth)?),
+            D::SYS_connect => Ok(self.connect(call)?),
+            D::SYS_sendmsg => Ok(self.send_messages(SocketCall::SYS_sendmsg, call)?),
+            D::SYS_sendmmsg => Ok(self.send_messages(SocketCall::SYS_sendmmsg, call)?),
+            D::SYS_getsockopt => Ok(self.peer_credentials(call)?),
             D::SYS_accept => self.open(libc::SYS_accept4, [first, second, third, 0, 0, 0], 3),
             D::SYS_accept4 => self.open(number, args, 3),
             D::SYS_epoll_ctl => Ok(self.forward(call)?),
             D::SYS_poll => Ok(self.poll(first, second, milliseconds(third))?),
-            D::SYS_ppoll => Ok(self.poll(first, second, self.read_time(third, 1)?)?),
-            D::SYS_select => {
-                Ok(self.select(first, [second, third, fourth], self.read_time(fifth, 1000)?)?)
+            D::SYS_ppoll => Ok(self.count_down(third, 1, |time| self.poll(first, second, time))?),
+            D::SYS_select | D::SYS_pselect6 => {
+                let unit = if which == D::SYS_select { 1000 } else { 1 };
+                let select = |time| self.select(first, [second, third, fourth], time);
+                Ok(self.count_down(fifth, unit, select)?)
             }
-            D::SYS_pselect6 => {
-                Ok(self.select(first, [second, third, fourth], self.read_time(fifth, 1)?)?)
+            D::SYS_epoll_pwait2 => {
+                Ok(self.epoll_wait(first, second, third, self.read_time(fourth, 1)?)?)
             }
             D::SYS_epoll_wait | D::SYS_epoll_pwait => {
                 Ok(self.epoll_wait(first, second, third, milliseconds(fourth))?)
@@ -59,31 +71,15 @@ impl Monitor<'_> {
         }
     }
 
-    fn serve_fcntl(&self, descriptor: usize, command: i32, argument: usize) -> SyscallResult {
-        match command {
-            libc::F_GETLK => self.lock_file(descriptor, libc::F_OFD_GETLK, argument),
-            libc::F_SETLK => self.lock_file(descriptor, libc::F_OFD_SETLK, argument),
-            libc::F_SETLKW => self.lock_file(descriptor, libc::F_OFD_SETLKW, argument),
-            libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => {
-                Ok(self.forward(&Syscall {
-                    number: libc::SYS_fcntl,
-                    args: [descriptor, command as usize, argument, 0, 0, 0],
-                })?)
-            }
-            _ => Err(libc::EINVAL.into()),
-        }
-    }
-
-    /// A classic lock belongs to the process, so it would exclude neither the host nor other guests.
-    /// One that belongs to the open file does, and goes when the guest is discarded.
-    fn lock_file(&self, descriptor: usize, command: i32, address: usize) -> SyscallResult {
-        let mut request: FileLock = self.domain.memory.read_value(address)?;
-        request.process = 0;
-        self.uninterrupted(|| lock_open_file(descriptor, command, &mut request))?;
-        if command == libc::F_OFD_GETLK {
-            self.domain.memory.write_value(address, &request)?;
-        }
-        Ok(0)
+    /// `serve_in_table` has answered the commands that take no lock.
+    fn serve_fcntl(&self, real: usize, command: i32, address: usize) -> SyscallResult {
+        let command = match command {
+            libc::F_GETLK => libc::F_OFD_GETLK,
+            libc::F_SETLK => libc::F_OFD_SETLK,
+            libc::F_SETLKW => libc::F_OFD_SETLKW,
+            _ => return Err(libc::EINVAL.into()),
+        };
+        Ok(self.lock_records(real, command, address)?)
     }
 
     /// The numbers go through host memory, where no thread of the guest can swap them for the host's.

@@ -8,7 +8,7 @@ use sandgate_core::os::{Errno, lock};
 use sandgate_core::policy::action::MemoryCall;
 use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallResult};
-use sandgate_core::policy::{Policy, Switches, trace_refusal};
+use sandgate_core::policy::{Policy, trace_refusal};
 use sandgate_core::protocol::StderrTail;
 
 use super::Monitor;
@@ -54,7 +54,7 @@ impl GuestThread for Monitor<'_> {
             _ => {}
         }
         signals::without_write_signals(self.block, || {
-            if self.domain.sandbox.config.policy.allows(Switches::NETWORK) {
+            if self.domain.has_sockets.load(Relaxed) {
                 self.forward_with_socket_timeout(&call)
             } else {
                 self.uninterrupted(|| self.forward_once(&call))

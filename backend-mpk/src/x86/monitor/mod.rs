@@ -11,6 +11,7 @@ mod guest_thread;
 mod descriptors;
 mod fork;
 mod loading;
+mod locks;
 mod mappings;
 mod signal_calls;
 mod sockets;
@@ -24,7 +25,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use sandgate_core::fault::Termination;
-use sandgate_core::os::descriptor::Descriptor;
 #[cfg(feature = "audit")]
 use sandgate_core::os::lock;
 use sandgate_core::policy::action::Action;
@@ -37,7 +37,7 @@ use sandgate_core::policy::{files, table};
 pub use self::run::{ThreadOutcome, serve_syscalls};
 #[cfg(feature = "audit")]
 use super::audit;
-use super::domain::Domain;
+use super::domain::{Domain, OpenFile};
 use super::gate::GuestContext;
 use super::thread::ThreadBlock;
 
@@ -48,7 +48,7 @@ struct Monitor<'a> {
     is_main: bool,
     /// The guest's descriptors that the call uses. Holding them keeps their numbers from going to
     /// the host, should another thread close them meanwhile.
-    held: RefCell<Vec<Arc<Descriptor>>>,
+    held: RefCell<Vec<Arc<OpenFile>>>,
 }
 
 impl Monitor<'_> {
@@ -84,6 +84,7 @@ impl Monitor<'_> {
             Ok(Action::Memory(which)) => self.serve_memory_call(which, call),
             Ok(Action::Thread(which)) => self.serve_thread_call(which, call, site, context),
             Ok(Action::Signals(which)) => self.serve_signal_call(which, call),
+            Ok(Action::Sockets(which)) => Ok(self.serve_socket_call(which, call)?),
             Ok(Action::Supervise(which)) => supervise(which, call, self),
             Ok(Action::Files(which)) => {
                 let _reserved = descriptors::reserve_stdio()?;

@@ -8,30 +8,13 @@ use sandgate_core::os::stdio::ReservedStdio;
 use sandgate_core::os::{Errno, lock};
 use sandgate_core::policy::MAX_DESCRIPTORS;
 use sandgate_core::policy::supervise::Syscall;
-use sandgate_core::policy::table::{self, Check, NUMBERS, RULES};
+use sandgate_core::policy::table;
 
 use super::Monitor;
-use crate::x86::domain::{Entry, Target};
-use crate::x86::sys::descriptor::duplicate;
+use crate::x86::domain::{Entry, OpenFile, Target};
 
 /// Stands in for a number that is not open. The kernel's own limit is lower.
 pub(super) const CLOSED: i32 = i32::MAX;
-
-/// For each call, a bit for each argument that any of its rules takes for a descriptor.
-static DESCRIPTOR_ARGUMENTS: [u8; NUMBERS] = {
-    let (mut arguments, mut rules) = ([0; NUMBERS], RULES);
-    while let [rule, later @ ..] = rules {
-        let mut checks = rule.checks;
-        while let [check, others @ ..] = checks {
-            if let Check::Own(at) | Check::Output(at) = check {
-                arguments[rule.number as usize] |= 1 << *at;
-            }
-            checks = others;
-        }
-        rules = later;
-    }
-    arguments
-};
 
 /// The real descriptor behind a guest's number.
 #[derive(Clone, Copy)]
@@ -59,10 +42,8 @@ pub(super) fn is_own(real: i32) -> bool {
     (3..CLOSED).contains(&real)
 }
 
-/// The host can close a standard descriptor at any time, and so free its number for a guest's.
 fn own(descriptor: Descriptor) -> Result<Target, Errno> {
-    let is_in_place = is_own(descriptor.number() as i32);
-    Ok(Target::Own(Arc::new(if is_in_place { descriptor } else { duplicate(&descriptor)? })))
+    Ok(Target::Own(Arc::new(OpenFile::new(descriptor)?)))
 }
 
 #[cold]
@@ -97,12 +78,17 @@ impl Monitor<'_> {
         }
     }
 
+    /// The file behind a real descriptor of this call.
+    pub(super) fn held_file(&self, real: usize) -> Result<Arc<OpenFile>, Errno> {
+        self.held.borrow().iter().find(|file| file.number() == real).cloned().ok_or(libc::EBADF)
+    }
+
     /// Puts real descriptors in the place of the guest's numbers: 1 or 2 for the host's streams, and
     /// [`CLOSED`] for what is not open. -1, by which some calls mean no descriptor, stays.
     #[inline]
     pub(super) fn translate(&self, call: &Syscall) -> Syscall {
         let mut real = *call;
-        let mut arguments = DESCRIPTOR_ARGUMENTS.get(call.number as usize).map_or(0, |bits| *bits);
+        let mut arguments = table::descriptor_arguments(call.number);
         while arguments != 0 {
             let argument = &mut real.args[arguments.trailing_zeros() as usize];
             if *argument as i32 != -1 {
@@ -117,7 +103,7 @@ impl Monitor<'_> {
     /// the guest's own mistake and no refusal.
     #[cold]
     pub(super) fn names_closed_number(&self, call: &Syscall) -> bool {
-        let arguments = DESCRIPTOR_ARGUMENTS.get(call.number as usize).map_or(0, |bits| *bits);
+        let arguments = table::descriptor_arguments(call.number);
         let is_closed = |real: i32| matches!(real, -1 | CLOSED);
         let switches = self.domain.sandbox.config.policy.switches;
         let owns = |real| is_own(real) || is_closed(real);
@@ -169,10 +155,11 @@ impl Monitor<'_> {
     }
 
     fn copy_of(&self, number: i32, close_on_exec: bool) -> Result<Entry, Errno> {
+        // Copies of the input must share one open file.
         self.hold(number)?;
         let target = lock(&self.domain.descriptors).get(number)?.target.clone();
         let target = match target {
-            Target::Own(descriptor) => own(duplicate(&descriptor)?)?,
+            Target::Own(file) => Target::Own(Arc::new(file.duplicate()?)),
             other => other,
         };
         Ok(Entry { target, close_on_exec })
@@ -192,7 +179,7 @@ impl Monitor<'_> {
     }
 
     fn close_range(&self, first: u32, last: u32, flags: u32) -> Result<usize, Errno> {
-        if first > last {
+        if first > last || flags & !libc::CLOSE_RANGE_CLOEXEC != 0 {
             return Err(libc::EINVAL);
         }
         let mut table = lock(&self.domain.descriptors);
@@ -209,7 +196,11 @@ impl Monitor<'_> {
 
     /// Closes what has left the table.
     fn release(&self, entries: impl IntoIterator<Item = Entry>) {
-        entries.into_iter().for_each(drop);
+        for entry in entries {
+            if let Target::Own(file) = entry.target {
+                self.release_record_locks(&file);
+            }
+        }
     }
 
     fn closes_on_exec(&self, number: i32) -> Result<usize, Errno> {
@@ -228,7 +219,7 @@ impl Monitor<'_> {
         let [first, second, third, ..] = call.args.map(|argument| argument as i32);
         Some(match (call.number, second) {
             (libc::SYS_close, _) => self.close(first),
-            (libc::SYS_close_range, _) if third as u32 & !libc::CLOSE_RANGE_CLOEXEC == 0 => {
+            (libc::SYS_close_range, _) if third as u32 & libc::CLOSE_RANGE_UNSHARE == 0 => {
                 self.close_range(first as u32, second as u32, third as u32)
             }
             (libc::SYS_dup, _) => self.duplicate_from(first, 0, false),

@@ -1,16 +1,94 @@
-//! Keeps a socket's timeouts, which the kernel starts afresh when an interrupted call is repeated.
+//! Serves socket pairs, and keeps a socket's timeouts.
+//!
+//! No descriptor ever travels over a pair: its numbers would be the host's.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use sandgate_core::os::Errno;
-use sandgate_core::policy::supervise::Syscall;
+use sandgate_core::policy::action::{MemoryCall, SocketCall};
+use sandgate_core::policy::sockets::{self, SocketCaller};
+use sandgate_core::policy::supervise::{GuestThread, Syscall};
 
 use super::Monitor;
-use crate::x86::sys::descriptor::{SocketTimeout, socket_timeout};
+use super::numbers::reserve_stdio;
+use crate::x86::sys::descriptor::{SocketTimeout, socket_family, socket_pair, socket_timeout};
+
+fn is_of_the_network(socket: usize) -> Result<bool, Errno> {
+    Ok(matches!(socket_family(socket)?, libc::AF_INET | libc::AF_INET6))
+}
+
+impl SocketCaller for Monitor<'_> {
+    fn with_scratch(
+        &self,
+        len: usize,
+        work: impl FnOnce(usize) -> Result<usize, Errno>,
+    ) -> Result<usize, Errno> {
+        let rights = (libc::PROT_READ | libc::PROT_WRITE) as usize;
+        let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as usize;
+        let map = Syscall { number: libc::SYS_mmap, args: [0, len, rights, flags, usize::MAX, 0] };
+        let scratch = self.serve_memory_call(MemoryCall::SYS_mmap, &map).or(Err(libc::ENOMEM))?;
+        let result = work(scratch);
+        let unmap = Syscall { number: libc::SYS_munmap, args: [scratch, len, 0, 0, 0, 0] };
+        let _ = self.serve_memory_call(MemoryCall::SYS_munmap, &unmap);
+        result
+    }
+}
 
 impl Monitor<'_> {
-    /// Forwards a call that may be on a socket. After signals, a timeout is never early, and late
-    /// by less than its own length.
+    pub(super) fn serve_socket_call(
+        &self,
+        which: SocketCall,
+        call: &Syscall,
+    ) -> Result<usize, Errno> {
+        sockets::carry_out(which, call, self)
+    }
+
+    /// The numbers go through host memory, where no thread of the guest can swap them for the host's.
+    pub(super) fn socket_pair(
+        &self,
+        kind: i32,
+        protocol: i32,
+        address: usize,
+    ) -> Result<usize, Errno> {
+        self.check_host_filter(libc::SYS_socketpair)?;
+        self.domain.has_sockets.store(true, Relaxed);
+        let _reserved = reserve_stdio()?;
+        let ends = socket_pair(kind | libc::SOCK_CLOEXEC, protocol)?;
+        self.install_pair(ends, kind & libc::SOCK_CLOEXEC != 0, address)
+    }
+
+    /// A pair could not connect, but its errno would tell which addresses exist.
+    pub(super) fn connect(&self, call: &Syscall) -> Result<usize, Errno> {
+        if is_of_the_network(call.args[0])? {
+            self.forward(call)
+        } else {
+            Err(sockets::refuse(call, self))
+        }
+    }
+
+    /// The network's sockets ignore the descriptors in a message.
+    pub(super) fn send_messages(&self, which: SocketCall, call: &Syscall) -> Result<usize, Errno> {
+        if is_of_the_network(call.args[0])? {
+            self.forward(call)
+        } else {
+            self.serve_socket_call(which, call)
+        }
+    }
+
+    /// `SO_PEERCRED`, whose first field is a process id.
+    pub(super) fn peer_credentials(&self, call: &Syscall) -> Result<usize, Errno> {
+        let [.., credentials, len, _] = call.args;
+        let memory = self.domain.memory;
+        self.forward(call)?;
+        if memory.read_value::<u32>(len)? >= 4 && memory.read_value::<i32>(credentials)? != 0 {
+            memory.write_value(credentials, &self.process_id())?;
+        }
+        Ok(0)
+    }
+
+    /// Forwards a call that may be on a socket. The kernel starts a timeout afresh when an
+    /// interrupted call is repeated. Here it is never early, and late by less than its own length.
     pub(super) fn forward_with_socket_timeout(&self, call: &Syscall) -> Result<usize, Errno> {
         let start = Instant::now();
         self.uninterrupted(|| match self.forward_once(call) {
@@ -26,14 +104,13 @@ impl Monitor<'_> {
         use libc::*;
         #[allow(non_upper_case_globals)]
         let option = match call.number {
-            SYS_read | SYS_readv | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg | SYS_accept4 => {
-                SocketTimeout::Receive
-            }
-            SYS_write | SYS_writev | SYS_sendto | SYS_sendmsg | SYS_sendmmsg | SYS_connect => {
-                SocketTimeout::Send
-            }
+            SYS_read | SYS_readv | SYS_preadv2 | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg
+            | SYS_accept4 => SocketTimeout::Receive,
+            SYS_write | SYS_writev | SYS_pwritev2 | SYS_sendfile | SYS_sendto | SYS_sendmsg
+            | SYS_sendmmsg | SYS_connect => SocketTimeout::Send,
             _ => return None,
         };
+        self.check_host_filter(SYS_getsockopt).ok()?;
         socket_timeout(call.args[0], option).ok().filter(|timeout| !timeout.is_zero())
     }
 }

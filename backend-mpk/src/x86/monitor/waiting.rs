@@ -11,8 +11,12 @@ use sandgate_core::policy::MAX_DESCRIPTORS;
 use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallResult};
 
 use super::Monitor;
-use super::numbers::CLOSED;
+use super::numbers::{CLOSED, Real};
 use crate::x86::sys::wait::{self, PollEntry, SelectSets};
+
+/// What a guest may wait for on the host's streams. Input at a terminal is the host's business.
+const OUTPUT_EVENTS: i16 = libc::POLLOUT | libc::POLLWRNORM | libc::POLLWRBAND;
+const WRITE_SET: usize = 1;
 
 /// A timeout as `poll` and `epoll_wait` take it: a negative one never ends.
 pub(super) fn milliseconds(count: usize) -> Option<Duration> {
@@ -44,7 +48,9 @@ impl Monitor<'_> {
         timeout: Option<Duration>,
     ) -> Result<usize, Errno> {
         self.until(timeout, |left| {
-            let left = left.map_or(-1, |left| left.as_micros().div_ceil(1000) as i32);
+            let left = left.map_or(-1, |left| {
+                left.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128) as i32
+            });
             self.forward_once(&Syscall {
                 number: libc::SYS_epoll_wait,
                 args: [descriptor, events, count, left as usize, 0, 0],
@@ -71,6 +77,23 @@ impl Monitor<'_> {
         Ok(Some(Duration::new(i64::try_from(seconds).map_err(|_| libc::EINVAL)? as u64, fraction)))
     }
 
+    /// Runs `wait` with the timeout at `address`, and leaves there what remains of it.
+    pub(super) fn count_down(
+        &self,
+        address: usize,
+        nanoseconds: u32,
+        wait: impl FnOnce(Option<Duration>) -> Result<usize, Errno>,
+    ) -> Result<usize, Errno> {
+        let (timeout, start) = (self.read_time(address, nanoseconds)?, Instant::now());
+        let result = wait(timeout);
+        if let Some(left) = timeout.map(|timeout| timeout.saturating_sub(start.elapsed())) {
+            let left = [left.as_secs(), (left.subsec_nanos() / nanoseconds).into()];
+            // Linux too lets a timeout lie in read-only memory.
+            let _ = self.domain.memory.write_value(address, &left);
+        }
+        result
+    }
+
     /// Repeats an interrupted `wait` with the time that is left.
     fn until(
         &self,
@@ -95,11 +118,13 @@ impl Monitor<'_> {
             self.read(address, bytemuck::cast_slice_mut(&mut entries))?;
         }
         let mut checked = entries.clone();
-        for PollEntry { descriptor, .. } in &mut checked {
-            // One that is not open gets `POLLNVAL`.
-            if *descriptor >= 0 {
-                *descriptor = self.hold(*descriptor).map_or(CLOSED, |real| real.number() as i32);
+        for entry in checked.iter_mut().filter(|entry| entry.descriptor >= 0) {
+            let real = self.hold(entry.descriptor);
+            if let Ok(Real::Output(_)) = real {
+                entry.events &= OUTPUT_EVENTS;
             }
+            // One that is not open gets `POLLNVAL`.
+            entry.descriptor = real.map_or(CLOSED, |real| real.number() as i32);
         }
         let ready = self.until(timeout, |left| wait::poll(&mut checked, left))?;
         for (entry, checked) in entries.iter_mut().zip(checked) {
@@ -126,7 +151,10 @@ impl Monitor<'_> {
             let mut bits = [0; MAX_DESCRIPTORS.div_ceil(64) * 8];
             self.read(addresses[set], &mut bits[..len])?;
             for number in (0..count).filter(|number| bits[number / 8] >> (number % 8) & 1 != 0) {
-                watched.push((set, number, self.hold(number as i32)?.number()));
+                match self.hold(number as i32)? {
+                    Real::Output(_) if set != WRITE_SET => {}
+                    real => watched.push((set, number, real.number())),
+                }
             }
         }
         let mut sets = SelectSets::default();

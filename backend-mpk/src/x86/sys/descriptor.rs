@@ -3,22 +3,35 @@
 use std::ffi::c_int;
 use std::fs::File;
 use std::mem::offset_of;
-use std::ptr;
 use std::time::Duration;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use rustix::pipe::{PipeFlags, pipe_with};
 use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::{Errno, syscall};
 
-/// Whether `descriptor` is a socket. Some versions of glibc would issue `newfstatat` for it.
-pub fn is_socket(descriptor: &Descriptor) -> bool {
-    const WORD: usize = size_of::<libc::mode_t>();
-    let mut record = [0; size_of::<libc::stat>() / WORD];
-    let args = [descriptor.number(), record.as_mut_ptr() as usize];
+/// A file's device and inode.
+pub type FileId = [u64; 2];
+
+#[derive(Clone, Copy)]
+pub struct FileFacts {
+    pub id: FileId,
+    /// One of the `S_IF*` values.
+    pub kind: libc::mode_t,
+}
+
+/// `fstat`. Some versions of glibc would issue `newfstatat` for it.
+pub fn facts_of(descriptor: &Descriptor) -> Result<FileFacts, Errno> {
+    let mut record = [0u64; size_of::<libc::stat>() / 8];
     // SAFETY: the kernel writes one `stat`, for which `record` has room.
-    unsafe { syscall::plain(libc::SYS_fstat, args) }.is_ok()
-        && record[offset_of!(libc::stat, st_mode) / WORD] & libc::S_IFMT == libc::S_IFSOCK
+    unsafe {
+        syscall::plain(libc::SYS_fstat, [descriptor.number(), record.as_mut_ptr() as usize])
+    }?;
+    let field = |offset: usize| record[offset / 8];
+    Ok(FileFacts {
+        id: [offset_of!(libc::stat, st_dev), offset_of!(libc::stat, st_ino)].map(field),
+        kind: field(offset_of!(libc::stat, st_mode)) as libc::mode_t & libc::S_IFMT,
+    })
 }
 
 /// A copy above the standard numbers, which closes on exec.
@@ -33,6 +46,30 @@ pub fn pipe(flags: c_int) -> Result<[Descriptor; 2], Errno> {
     let ends = pipe_with(PipeFlags::from_bits_retain(flags as u32));
     let (read, write) = ends.map_err(rustix::io::Errno::raw_os_error)?;
     Ok([read, write].map(|end| File::from(end).into()))
+}
+
+/// Two new local sockets that are connected to each other.
+pub fn socket_pair(kind: c_int, protocol: c_int) -> Result<[Descriptor; 2], Errno> {
+    let mut ends: [c_int; 2] = [-1; 2];
+    let args = [libc::AF_UNIX as usize, kind as usize, protocol as usize, &raw mut ends as usize];
+    // SAFETY: the kernel writes the numbers of two new descriptors, for which `ends` has room.
+    unsafe {
+        syscall::plain(libc::SYS_socketpair, args)?;
+        Ok(ends.map(|end| Descriptor::own(end as usize)))
+    }
+}
+
+/// The `AF_*` value of a socket.
+pub fn socket_family(socket: usize) -> Result<c_int, Errno> {
+    socket_option(socket, libc::SO_DOMAIN)
+}
+
+fn socket_option<T: Pod>(socket: usize, name: c_int) -> Result<T, Errno> {
+    let (mut value, mut size) = (T::zeroed(), size_of::<T>() as libc::socklen_t);
+    let (value_at, size_at) = (&raw mut value as usize, &raw mut size as usize);
+    let args = [socket, libc::SOL_SOCKET as usize, name as usize, value_at, size_at];
+    // SAFETY: the kernel writes at most `size` bytes, which `value` has, and then their number.
+    unsafe { syscall::plain(libc::SYS_getsockopt, args) }.map(|_| value)
 }
 
 /// Turns `SO_LINGER` off.
@@ -54,29 +91,6 @@ pub enum SocketTimeout {
 
 /// Reads a timeout. Zero means that there is none.
 pub fn socket_timeout(socket: usize, which: SocketTimeout) -> Result<Duration, Errno> {
-    let mut time = libc::timeval { tv_sec: 0, tv_usec: 0 };
-    let mut size = size_of_val(&time) as libc::socklen_t;
-    let (time_at, size_at) = (&raw mut time as usize, &raw mut size as usize);
-    let args = [socket, libc::SOL_SOCKET as usize, which as usize, time_at, size_at];
-    // SAFETY: the kernel writes at most `size` bytes, which `time` has, and then their number.
-    unsafe { syscall::plain(libc::SYS_getsockopt, args) }?;
-    Ok(Duration::from_secs(time.tv_sec as u64) + Duration::from_micros(time.tv_usec as u64))
-}
-
-/// A `struct flock`, in words that include its padding.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct FileLock {
-    kind_and_whence: u64,
-    start: u64,
-    len: u64,
-    pub process: u64,
-}
-
-/// `fcntl` with one of the three `F_OFD_*` commands.
-pub fn lock_open_file(file: usize, command: c_int, lock: &mut FileLock) -> Result<usize, Errno> {
-    assert!(matches!(command, libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW));
-    let args = [file, command as usize, ptr::from_mut(lock) as usize];
-    // SAFETY: these commands read and write one `flock`, whose layout `lock` has.
-    unsafe { syscall::plain(libc::SYS_fcntl, args) }
+    let [seconds, microseconds]: [u64; 2] = socket_option(socket, which as c_int)?;
+    Ok(Duration::from_secs(seconds) + Duration::from_micros(microseconds))
 }

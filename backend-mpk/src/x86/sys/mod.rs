@@ -18,6 +18,8 @@ pub mod signal;
 pub mod thread;
 #[allow(unsafe_code)] // raw calls on descriptors
 pub mod descriptor;
+#[allow(unsafe_code)] // raw calls on file locks
+pub mod locks;
 #[allow(unsafe_code)] // raw calls that wait
 pub mod wait;
 

@@ -11,7 +11,7 @@ use sandgate_core::os::{Errno, syscall};
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct PollEntry {
     pub descriptor: i32,
-    events: i16,
+    pub events: i16,
     pub revents: i16,
 }
 

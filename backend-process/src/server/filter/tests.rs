@@ -124,9 +124,11 @@ fn should_allow(rules: &[Rule], config: &FilterConfig, number: i64, args: &[usiz
     let channel = config.ipc_channel && owns(first);
     let is_needed = match number {
         libc::SYS_rt_sigreturn => config.sigreturn.is_none_or(|site| site == SITE),
-        libc::SYS_recvmsg => channel || marked && [config.socket, 1].contains(&first),
-        libc::SYS_sendmsg | libc::SYS_sendto | libc::SYS_recvfrom | libc::SYS_getsockopt => channel,
-        libc::SYS_socketpair => config.ipc_channel && second & 0xf == libc::SOCK_SEQPACKET,
+        libc::SYS_recvmsg => marked && [config.socket, 1].contains(&first),
+        libc::SYS_sendmsg => channel,
+        libc::SYS_socketpair if config.ipc_channel && second & 0xf == libc::SOCK_DGRAM => {
+            return false;
+        }
         _ => false,
     };
     let is_issued_by_supervisor = match number {
@@ -147,7 +149,7 @@ fn should_allow(rules: &[Rule], config: &FilterConfig, number: i64, args: &[usiz
             }
             Ok(Action::Supervise(_) | Action::Files(_)) => marked && is_issued_by_supervisor,
             Ok(Action::Signals(which)) => which == SignalCall::SYS_pause,
-            Ok(Action::Ignore | Action::Decline(_)) => false,
+            Ok(Action::Sockets(_) | Action::Ignore | Action::Decline(_)) => false,
             Ok(Action::Refuse | Action::Deny) | Err(_) => false,
         }
 }

@@ -89,6 +89,7 @@ macro_rules! action {
     (Thread, $call:ident, $errno:ident) => { $crate::policy::action::Action::Thread($crate::policy::action::ThreadCall::$call) };
     (Signals, $call:ident, $errno:ident) => { $crate::policy::action::Action::Signals($crate::policy::action::SignalCall::$call) };
     (Supervise, $call:ident, $errno:ident) => { $crate::policy::action::Action::Supervise($crate::policy::action::SupervisedCall::$call) };
+    (Sockets, $call:ident, $errno:ident) => { $crate::policy::action::Action::Sockets($crate::policy::action::SocketCall::$call) };
     (Files, $call:ident, $errno:ident) => { $crate::policy::action::Action::Files($crate::policy::action::PathCall::$call) };
     (Decline, $call:ident, $errno:ident) => { $crate::policy::action::Action::Decline($errno) };
     ($plain:ident, $call:ident, $errno:ident) => { $crate::policy::action::Action::$plain };
@@ -100,6 +101,7 @@ mod files;
 mod memory;
 mod process;
 mod signals;
+mod sockets;
 
 use Check::{Bits, NotAll, Null, OneOf, Output, Own, Switch};
 
@@ -108,6 +110,7 @@ const TOPICS: &[&[Rule]] = &[
     memory::RULES,
     signals::RULES,
     descriptors::RULES,
+    sockets::RULES,
     files::RULES,
     escapes::RULES,
 ];
@@ -180,6 +183,26 @@ static INDEX: Index = {
     }
     index
 };
+
+/// A bit for each argument that any rule of a call takes for a descriptor.
+#[inline]
+pub fn descriptor_arguments(number: i64) -> u8 {
+    static ARGUMENTS: [u8; NUMBERS] = {
+        let (mut arguments, mut rules) = ([0; NUMBERS], RULES);
+        while let [rule, later @ ..] = rules {
+            let mut checks = rule.checks;
+            while let [check, others @ ..] = checks {
+                if let Own(at) | Output(at) = check {
+                    arguments[rule.number as usize] |= 1 << *at;
+                }
+                checks = others;
+            }
+            rules = later;
+        }
+        arguments
+    };
+    ARGUMENTS.get(number as usize).map_or(0, |bits| *bits)
+}
 
 /// The rules that list a call, in order.
 #[inline]
