@@ -24,6 +24,7 @@ pub use audit::{AuditReport, HostAccess, TrackingAllocator};
 pub use host::Sandbox;
 pub use sandgate_core::fault::{Fault, FaultKind};
 pub use sandgate_core::guest::in_guest;
+pub use sandgate_core::host::Refusal;
 pub use sandgate_macros::sandboxed;
 pub use settings::{Backend, Format, HostMemory, OnRefusal, Start, Threat, Transport};
 #[cfg(feature = "abomonation")]

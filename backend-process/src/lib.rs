@@ -20,5 +20,5 @@ mod host;
 pub use host::start;
 pub use options::{Options, Origin};
 #[doc(hidden)] // for the fuzzer
-pub use protocol::WorkerStatus;
+pub use protocol::{RefusalReader, WorkerStatus};
 pub use server::enter_if_server;

@@ -4,9 +4,9 @@
 use std::os::fd::AsFd;
 
 use libfuzzer_sys::arbitrary::{self, Unstructured};
-use sandgate_backend_process::WorkerStatus;
+use sandgate_backend_process::{RefusalReader, WorkerStatus};
 use sandgate_core::fault::{Location, Termination};
-use sandgate_core::host::diagnose;
+use sandgate_core::host::{GuestRefusals, RefusalLog, diagnose};
 use sandgate_core::os::mapping::{Atomics, Mapping};
 use sandgate_core::os::memfd;
 use sandgate_core::protocol::cursor::Reader;
@@ -17,7 +17,7 @@ use serde_fast::{Sink, Source};
 
 /// Larger than the first view, so that a frame can make the host map more.
 const LIMIT: usize = 2 * FIRST_VIEW;
-const LONGEST_FAULT: usize = 8 << 10;
+const LONGEST_FAULT: usize = 12 << 10;
 
 type Reply = (bool, char, Option<String>, Result<Vec<u32>, Vec<Vec<u8>>>);
 
@@ -110,9 +110,11 @@ fn scribble<T: Atomics>(record: &T, input: &mut Unstructured<'_>) -> arbitrary::
 
 fn explain(mailbox: &Mailbox) {
     let status = WorkerStatus::of(mailbox);
-    status.trace_refusals("fuzz");
+    let refusals = GuestRefusals::new(&RefusalLog::new("fuzz", false));
+    RefusalReader::default().receive(&status.refusals, &refusals);
     let termination = status.termination().unwrap_or(Termination::Stopped);
-    let cause = diagnose(termination, mailbox.crash_log(), &status.stderr, Location::Unknown);
+    let mut cause = diagnose(termination, mailbox.crash_log(), &status.stderr, Location::Unknown);
+    cause.refusals = refusals.take_lines();
     let fault = cause.at("fuzz", None);
     let text = fault.to_string();
     assert!(text.len() <= LONGEST_FAULT, "{text}");

@@ -131,6 +131,16 @@ impl Sandbox {
 
     /// Lets guests read `/usr/share`, `/usr/local/share`, the system's fonts with their
     /// configuration and caches, and its CA certificates.
+    ///
+    /// A guest learns from these what is installed. A library's own directory in `/etc` still needs
+    /// [`allow_read`](Self::allow_read).
+    ///
+    /// ```
+    /// # use sandgate::Sandbox;
+    /// static TEXT: Sandbox = Sandbox::named("text").allow_system_data();
+    ///
+    /// assert!(TEXT.call(|()| std::fs::read_dir("/usr/share").is_ok(), ()).unwrap());
+    /// ```
     #[must_use]
     pub const fn allow_system_data(self) -> Self {
         self.allow(Switches::SYSTEM_DATA)
@@ -140,6 +150,17 @@ impl Sandbox {
     ///
     /// A link never leads a guest out of its grants. It can lead the host anywhere, and a FIFO can
     /// block it, so look at what a guest has left before you open it.
+    ///
+    /// ```
+    /// # use sandgate::Sandbox;
+    /// static TAR: Sandbox = Sandbox::named("tar").temp_dir(1 << 20).allow_links();
+    ///
+    /// let leads_out = |()| {
+    ///     std::os::unix::fs::symlink("/etc/passwd", "/tmp/link").unwrap();
+    ///     std::fs::read("/tmp/link").is_ok()
+    /// };
+    /// assert!(!TAR.call(leads_out, ()).unwrap());
+    /// ```
     #[must_use]
     pub const fn allow_links(self) -> Self {
         self.allow(Switches::LINKS)
@@ -147,6 +168,15 @@ impl Sandbox {
 
     /// Lets guests have memory that is writable and executable, at once or through two mappings.
     /// [`report`](Self::report) says what that gives up.
+    ///
+    /// Compilers at run time need it, and so do libffi's closures. It makes a bug easier to exploit.
+    ///
+    /// ```
+    /// # use sandgate::Sandbox;
+    /// static REGEX: Sandbox = Sandbox::named("regex").allow_jit();
+    ///
+    /// assert!(REGEX.report().to_string().contains("allow_jit"));
+    /// ```
     #[must_use]
     pub const fn allow_jit(self) -> Self {
         self.allow(Switches::JIT)
@@ -154,6 +184,16 @@ impl Sandbox {
 
     /// Runs a guest's own handlers for `SIGSEGV`, `SIGBUS`, `SIGILL`, `SIGFPE` and `SIGTRAP`.
     /// By default those signals are faults at once.
+    ///
+    /// Some garbage collectors and virtual machines need it. A guest that handles a real crash
+    /// goes on with damaged state, and the host sees no fault.
+    ///
+    /// ```
+    /// # use sandgate::Sandbox;
+    /// static VM: Sandbox = Sandbox::named("vm").allow_fault_handlers();
+    ///
+    /// assert!(VM.report().to_string().contains("allow_fault_handlers"));
+    /// ```
     #[must_use]
     pub const fn allow_fault_handlers(self) -> Self {
         self.allow(Switches::FAULT_HANDLERS)
@@ -167,6 +207,21 @@ impl Sandbox {
     /// Gives each guest an empty `/tmp` of its own, which holds up to `bytes` and goes with the guest.
     ///
     /// `TMPDIR` names it. A path under `/tmp` that is granted by name stays the real one.
+    ///
+    /// It holds one file for each 4 KiB, but from 256 to 65,536. Where the kernel allows, it is a
+    /// tmpfs: a write past the bound fails with `ENOSPC`, and the files take RAM that
+    /// [`memory_limit`](Self::memory_limit) does not count. Elsewhere, as under Docker's default
+    /// profile, it is a private directory whose size is sampled, and a guest that passes the bound
+    /// ends with [`OutOfMemory`](crate::FaultKind::OutOfMemory). [`report`](Self::report) says which.
+    ///
+    /// ```
+    /// # use sandgate::Sandbox;
+    /// static SORT: Sandbox = Sandbox::named("sort").temp_dir(64 << 20);
+    ///
+    /// SORT.call(|()| std::fs::write("/tmp/run-1", "abc").unwrap(), ()).unwrap();
+    /// SORT.reset();
+    /// assert_eq!(SORT.call(|()| std::fs::read_dir("/tmp").unwrap().count(), ()).unwrap(), 0);
+    /// ```
     #[must_use]
     pub const fn temp_dir(mut self, bytes: usize) -> Self {
         self.settings.grants.temp_bytes = Some(bytes);
@@ -175,6 +230,15 @@ impl Sandbox {
 
     /// Says what happens when a guest is refused a file that exists. The default is
     /// [`OnRefusal::Errno`].
+    ///
+    /// ```
+    /// # use sandgate::{FaultKind, OnRefusal, Sandbox};
+    /// static STRICT: Sandbox = Sandbox::named("strict").on_refusal(OnRefusal::Fault);
+    ///
+    /// let fault = STRICT.call(|()| std::fs::read("/etc/passwd").is_ok(), ()).unwrap_err();
+    /// assert_eq!(fault.kind(), FaultKind::Denied);
+    /// assert!(fault.to_string().contains("/etc/passwd"));
+    /// ```
     #[must_use]
     pub const fn on_refusal(mut self, on_refusal: OnRefusal) -> Self {
         self.settings.grants.faults_on_refusal = matches!(on_refusal, OnRefusal::Fault);
@@ -184,6 +248,18 @@ impl Sandbox {
     /// Sets variables in guests only. They win over those that guests get from the host.
     ///
     /// A second call replaces the list.
+    ///
+    /// C constructors see them too, except under [`Start::Fork`], where those have run in the host.
+    /// If a name is empty or has a `=`, or a name or value has a NUL, the sandbox does not start:
+    /// calls fail with [`Unavailable`](crate::FaultKind::Unavailable).
+    ///
+    /// ```
+    /// # use sandgate::Sandbox;
+    /// static IMAGES: Sandbox = Sandbox::named("images").env(&[("MAGICK_THREAD_LIMIT", "1")]);
+    ///
+    /// let limit = IMAGES.call(|()| std::env::var("MAGICK_THREAD_LIMIT").ok(), ());
+    /// assert_eq!(limit.unwrap().as_deref(), Some("1"));
+    /// ```
     #[must_use]
     pub const fn env(mut self, variables: &'static [(&'static str, &'static str)]) -> Self {
         self.settings.grants.variables = variables;

@@ -2,6 +2,7 @@
 
 use sandgate_core::fault::{Cause, Fault, FaultKind, FunctionName, Outcome};
 use sandgate_core::guest::in_guest;
+use sandgate_core::host::Refusal;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -86,6 +87,25 @@ impl Sandbox {
     /// Says what is enforced, and why on this backend. It starts the sandbox if need be.
     pub fn report(&'static self) -> Report {
         Report::new(self, self.runtime().started())
+    }
+
+    /// Each distinct thing that its guests were refused in this process, oldest first.
+    ///
+    /// The list outlasts faults, [`reset`](Self::reset) and [`shutdown`](Self::shutdown). It keeps
+    /// 256 entries, and then ends in one that [counts the rest](Refusal::is_overflow). With
+    /// `SANDGATE_EXPLAIN=1` each new entry is also printed to stderr. [`report`](Self::report)
+    /// merges the settings that they name into one line.
+    ///
+    /// ```
+    /// static PARSER: sandgate::Sandbox = sandgate::Sandbox::named("parser");
+    ///
+    /// assert!(PARSER.call(|()| std::fs::read("/etc/passwd").is_err(), ()).unwrap());
+    /// let refusal = &PARSER.refusals()[0];
+    /// assert_eq!(refusal.path(), Some("/etc/passwd".as_ref()));
+    /// assert!(refusal.to_string().contains(r#".allow_read(&["/etc/passwd"])"#));
+    /// ```
+    pub fn refusals(&'static self) -> Vec<Refusal> {
+        self.runtime().refusals.list()
     }
 
     /// Counts of what has happened in this process.

@@ -1,6 +1,7 @@
 //! The public types and methods. Each is used on both sides, and passes the work on to its side.
 
 mod builder;
+mod concessions;
 mod report;
 mod methods;
 #[cfg(feature = "audit")]

@@ -9,6 +9,7 @@ use sandgate_core::fault::Outcome;
 use sandgate_core::policy::Switches;
 use sandgate_core::protocol::CallFlags;
 
+use super::concessions;
 use crate::backends::ActiveBackend;
 use crate::host::{Runtime, Sandbox};
 
@@ -88,6 +89,10 @@ fn describe(sandbox: &Sandbox, active: &ActiveBackend) -> Vec<String> {
             "not granted, because they did not exist at the start: {:?}",
             policy.missing
         ));
+    }
+    lines.extend(concessions::describe(grants, active));
+    if let Some(settings) = active.config.refusals.settings_to_add(grants) {
+        lines.push(format!("to allow what its guests were refused: {settings}"));
     }
     lines
 }

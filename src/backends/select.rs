@@ -1,11 +1,13 @@
 //! Chooses a sandbox's backend, and starts it.
 
+use std::sync::Arc;
+
 use sandgate_backend_process::{Options, Origin};
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::guest::in_guest;
-use sandgate_core::host::{self, Config, Instance};
+use sandgate_core::host::{self, Config, Instance, RefusalLog};
 use sandgate_core::os::{image, mapping};
-use sandgate_core::policy::Policy;
+use sandgate_core::policy::{Policy, environment};
 use sandgate_core::protocol::{CallFlags, GuestConfig, Mailbox};
 
 use crate::settings::environment::{
@@ -29,7 +31,8 @@ pub struct ActiveBackend {
 /// A guest that has just started.
 pub type NewGuest = (Mailbox, Box<dyn Instance>);
 
-pub fn config(settings: &Settings, identity: u64) -> Outcome<Config> {
+pub fn config(settings: &Settings, identity: u64, refusals: &Arc<RefusalLog>) -> Outcome<Config> {
+    environment::check(settings.grants.variables)?;
     if !(SMALLEST_STACK..=LARGEST_STACK).contains(&settings.stack_size) {
         return Err(unavailable(format!(
             "stack_size is {}; it must be from 64 KiB to 2 GiB",
@@ -46,7 +49,13 @@ pub fn config(settings: &Settings, identity: u64) -> Outcome<Config> {
         bincode_by_default: bincode_by_default().unwrap_or(false),
     };
     let stack_size = settings.stack_size.next_multiple_of(mapping::page_size());
-    Ok(Config { name: settings.name, guest, stack_size, policy: Policy::new(&settings.grants) })
+    Ok(Config {
+        name: settings.name,
+        guest,
+        stack_size,
+        policy: Policy::new(&settings.grants),
+        refusals: Arc::clone(refusals),
+    })
 }
 
 /// The backend that the settings or the environment ask for, and why. `None` is `auto`.
@@ -82,7 +91,11 @@ fn wanted(settings: &Settings) -> Outcome<Option<(Backend, &'static str)>> {
 }
 
 /// Starts a backend. Only a first guest proves that it works, so that comes with it.
-pub fn start(settings: &Settings, identity: u64) -> Outcome<(ActiveBackend, NewGuest)> {
+pub fn start(
+    settings: &Settings,
+    identity: u64,
+    refusals: &Arc<RefusalLog>,
+) -> Outcome<(ActiveBackend, NewGuest)> {
     if in_guest() {
         return Err(Cause::new(
             FaultKind::Denied,
@@ -91,7 +104,7 @@ pub fn start(settings: &Settings, identity: u64) -> Outcome<(ActiveBackend, NewG
     }
     keep_hook_linked();
     let (wanted, codec, config) =
-        (wanted(settings)?, codec_flag(settings)?, config(settings, identity)?);
+        (wanted(settings)?, codec_flag(settings)?, config(settings, identity, refusals)?);
     let attempt = |kind: Backend, reason: String| -> Outcome<(ActiveBackend, NewGuest)> {
         let backend = match kind {
             #[cfg(feature = "audit")]

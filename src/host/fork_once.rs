@@ -3,6 +3,7 @@
 use sandgate_backend_process::{Options, Origin};
 use sandgate_core::fault::{Cause, Fault, FaultKind, FunctionName, Outcome};
 use sandgate_core::guest::{Entry, in_guest};
+use sandgate_core::host::RefusalLog;
 use sandgate_core::policy::Grants;
 use sandgate_core::policy::Switches;
 use sandgate_core::protocol::{CallFlags, ToHost};
@@ -13,6 +14,7 @@ use super::call::{open_reply, post};
 use super::offset_of;
 use crate::backends;
 use crate::guest::entries::{ForkedTypes, forked_closure};
+use crate::settings::environment::explains_refusals;
 use crate::settings::{ONE_CALL_FORK, Settings};
 use crate::values::{Caller, CallerOf, Val};
 
@@ -43,7 +45,9 @@ pub fn fork_once<R: Serialize + DeserializeOwned, F: FnOnce() -> R>(
 fn call_in_fork(entry: Entry, caller: &mut impl Caller) -> Outcome<Vec<u8>> {
     let switches = Switches::NETWORK | Switches::LINKS | Switches::JIT;
     let grants = Grants { write: &["/"], switches, environment: &["*"], ..Grants::NONE };
-    let config = backends::config(&Settings { grants, ..Settings::new(NAME) }, ONE_CALL_FORK)?;
+    let refusals = RefusalLog::new(NAME, explains_refusals());
+    let config =
+        backends::config(&Settings { grants, ..Settings::new(NAME) }, ONE_CALL_FORK, &refusals)?;
     let backend = sandgate_backend_process::start(
         &config,
         Options { origin: Origin::ForkWithDescriptors, hostile: false, ipc_channel: false },

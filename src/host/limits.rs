@@ -33,9 +33,9 @@ pub fn watch<T>(
     let done = work(lease);
     drop(link);
     match (watch.end(), done) {
-        // What the guest wrote to stderr still helps.
+        // What the guest wrote to stderr, and was refused, still helps.
         (Some(stop_cause), Err(cause)) => {
-            Err(Box::new(Cause { stderr: cause.stderr, ..*stop_cause }))
+            Err(Box::new(Cause { stderr: cause.stderr, refusals: cause.refusals, ..*stop_cause }))
         }
         (Some(stop_cause), Ok(_)) => Err(stop_cause),
         (None, Ok(value)) => watch.check_memory(started, settings).map_or(Ok(value), Err),

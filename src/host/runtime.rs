@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use sandgate_core::fault::Outcome;
+use sandgate_core::host::RefusalLog;
 use sandgate_core::os::{fork, lock};
 
 use super::setups::Setups;
@@ -11,6 +12,7 @@ use super::{Lease, Sandbox};
 use crate::backends::{self, ActiveBackend, NewGuest};
 use crate::pool::{Counters, Pool, PoolOwner, SlotChoice};
 use crate::settings::Settings;
+use crate::settings::environment::explains_refusals;
 
 pub struct Runtime {
     pub sandbox: &'static Sandbox,
@@ -20,6 +22,7 @@ pub struct Runtime {
     /// The process that it belongs to.
     pub generation: u64,
     pub counters: Counters,
+    pub refusals: Arc<RefusalLog>,
 }
 
 impl PoolOwner for Runtime {
@@ -48,6 +51,7 @@ impl Runtime {
             setups: Setups::new(parent.map(|parent| &parent.setups)),
             generation: fork::generation(),
             counters: Counters::default(),
+            refusals: RefusalLog::new(sandbox.settings.name, explains_refusals()),
         }
     }
 
@@ -60,7 +64,8 @@ impl Runtime {
     pub fn spawn(&self) -> Outcome<(Arc<ActiveBackend>, NewGuest)> {
         let mut slot = lock(&self.backend);
         let Some(active) = slot.clone() else {
-            let (active, first) = backends::start(&self.sandbox.settings, self.sandbox.identity())?;
+            let (active, first) =
+                backends::start(&self.sandbox.settings, self.sandbox.identity(), &self.refusals)?;
             return Ok((Arc::clone(slot.insert(Arc::new(active))), first));
         };
         drop(slot);

@@ -19,6 +19,12 @@ pub fn variable(name: &str) -> Option<String> {
     Some(value.to_string_lossy().trim().to_lowercase()).filter(|value| !value.is_empty())
 }
 
+/// Whether each new refusal is to be printed.
+pub fn explains_refusals() -> bool {
+    variable("SANDGATE_EXPLAIN")
+        .is_some_and(|value| !matches!(&*value, "0" | "false" | "no" | "off"))
+}
+
 pub fn unknown(name: &str, value: &str, known: &str) -> Box<Cause> {
     unavailable(format!("{name} is \"{}\"; set it to {known}", printable(value.as_bytes(), 64)))
 }

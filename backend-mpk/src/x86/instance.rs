@@ -129,9 +129,9 @@ impl MpkInstance {
             self.take_backtrace(context, registers);
         }
         let space = lock(&self.domain.space);
-        diagnose(record.termination, mailbox.crash_log(), &self.domain.stderr, |address| {
-            space.locate(address)
-        })
+        let locate = |address| space.locate(address);
+        let cause = diagnose(record.termination, mailbox.crash_log(), &self.domain.stderr, locate);
+        Box::new(Cause { refusals: self.domain.refusals.take_lines(), ..*cause })
     }
 
     /// Lets the guest's own unwinder walk the stack of the thread that ended. It writes into the
@@ -169,6 +169,7 @@ impl Instance for MpkInstance {
         let Some(block) = thread::existing() else { return self.run_on_new_thread(mailbox) };
         let domain = &*self.domain;
         domain.stderr.forget_earlier_calls(mailbox);
+        domain.refusals.forget_earlier_calls(mailbox);
         domain.calling_thread.store(block.thread_id, Relaxed);
         // SAFETY: `boot` made the context with the guest's rights, and the monitor keeps its FS in the arena.
         match unsafe { gate::enter(block, &mut self.main, 0, &domain.stop) } {

@@ -56,6 +56,8 @@ pub fn execute_server(
         // Should the loader ignore the library, the program's own `main` gets something harmless.
         arguments.push(OsStr::new("--version"));
     }
+    // With another value in front, the program would run its `main`.
+    environment.retain(|(name, _)| name != SERVER_SOCKET_VARIABLE);
     environment.push((SERVER_SOCKET_VARIABLE.into(), SOCKET.to_string().into()));
 
     let arguments = arguments

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::socket::MsgFlags;
 use sandgate_core::fault::{Cause, FaultKind, Location, Outcome, Termination};
-use sandgate_core::host::{Config, Control, Instance, SharedMemory, diagnose};
+use sandgate_core::host::{Config, Control, GuestRefusals, Instance, SharedMemory, diagnose};
 use sandgate_core::os::mapping::Mapping;
 use sandgate_core::os::memfd;
 use sandgate_core::protocol::mailbox::{self, FIRST_VIEW};
@@ -20,8 +20,8 @@ use super::memory_usage::MemorySampler;
 use super::output::OutputRelay;
 use super::worker_process::WorkerProcess;
 use crate::options::{Options, Origin};
-use crate::protocol::WorkerStatus;
 use crate::protocol::server::{ServerRequest, SpawnReply};
+use crate::protocol::{RefusalReader, WorkerStatus};
 use crate::sys;
 use crate::transport::ipc::{IpcChannel, IpcListener};
 use crate::transport::spin::Spinner;
@@ -36,7 +36,8 @@ const BACKTRACE_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct WorkerInstance {
     process: Arc<WorkerProcess>,
     server: Arc<ServerHandle>,
-    sandbox: &'static str,
+    refusals: GuestRefusals,
+    refusal_reader: RefusalReader,
     /// Carries the descriptors of shared buffers.
     socket: UnixStream,
     relay: OutputRelay,
@@ -90,7 +91,8 @@ impl WorkerInstance {
         let mut worker = Self {
             process: Arc::new(process.map_err(failed("fork a worker"))?),
             server: Arc::clone(server),
-            sandbox: config.name,
+            refusals: GuestRefusals::new(&config.refusals),
+            refusal_reader: RefusalReader::default(),
             socket,
             relay,
             channel: None,
@@ -141,12 +143,17 @@ impl WorkerInstance {
 
     #[inline]
     fn take_answer(&mut self, mailbox: &Mailbox, answered: bool) -> Outcome<()> {
-        WorkerStatus::of(mailbox).trace_refusals(self.sandbox);
+        self.receive_refusals(mailbox);
         if answered && !self.has_terminated(mailbox) {
             self.start_relay_if_needed(mailbox)
         } else {
             Err(self.explain(mailbox))
         }
+    }
+
+    #[inline]
+    fn receive_refusals(&mut self, mailbox: &Mailbox) {
+        self.refusal_reader.receive(&WorkerStatus::of(mailbox).refusals, &self.refusals);
     }
 
     /// Most workers never print, and cost the host no thread.
@@ -172,6 +179,7 @@ impl WorkerInstance {
         let mut polled: Option<Instant> = None;
         loop {
             self.start_relay_if_needed(mailbox)?;
+            self.receive_refusals(mailbox);
             if turn::sleep(mailbox.turn(), turn::HOST, Some(POLL_INTERVAL)) {
                 return Ok(true);
             }
@@ -189,7 +197,7 @@ impl WorkerInstance {
     }
 
     #[cold]
-    fn explain(&self, mailbox: &Mailbox) -> Box<Cause> {
+    fn explain(&mut self, mailbox: &Mailbox) -> Box<Cause> {
         let reported = WorkerStatus::of(mailbox);
         if self.backtraces && reported.termination().is_some() {
             self.process.wait_for_exit(BACKTRACE_TIMEOUT, || self.process.is_stopped());
@@ -206,9 +214,10 @@ impl WorkerInstance {
             Some(status) => Termination::Signal(libc::WTERMSIG(status)),
             None => Termination::Signal(libc::SIGKILL),
         });
-        diagnose(termination, mailbox.crash_log(), &reported.stderr, |address| {
-            Location::find(&self.server.info.code, address)
-        })
+        self.receive_refusals(mailbox);
+        let locate = |address| Location::find(&self.server.info.code, address);
+        let cause = diagnose(termination, mailbox.crash_log(), &reported.stderr, locate);
+        Box::new(Cause { refusals: self.refusals.take_lines(), ..*cause })
     }
 
     fn request_mapping(&mut self, mailbox: &Mailbox, request: ToGuest) -> Outcome<Option<usize>> {
@@ -224,6 +233,9 @@ impl WorkerInstance {
 impl Instance for WorkerInstance {
     fn run(&mut self, mailbox: &Mailbox) -> Outcome<()> {
         WorkerStatus::of(mailbox).stderr.forget_earlier_calls(mailbox);
+        // Its other threads may have run since the last call.
+        self.receive_refusals(mailbox);
+        self.refusals.forget_earlier_calls(mailbox);
         if self.has_terminated(mailbox) {
             return Err(self.explain(mailbox));
         }

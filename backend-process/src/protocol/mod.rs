@@ -6,6 +6,8 @@ pub mod server;
 #[allow(unsafe_code)] // promises that the status is all atomics
 mod status;
 pub mod output;
+mod refusals;
 
 pub use fingerprint::fingerprint;
+pub use refusals::RefusalReader;
 pub use status::WorkerStatus;

@@ -3,12 +3,11 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use bytemuck::{Pod, Zeroable};
 use sandgate_core::fault::{Access, Crash, Termination};
-use sandgate_core::os::Errno;
 use sandgate_core::os::mapping::Atomics;
-use sandgate_core::policy::{REFUSED_PATH_SIZE, refused_path_tail, trace_refusal};
-use sandgate_core::protocol::{Mailbox, Ring, StderrTail};
+use sandgate_core::protocol::{Mailbox, StderrTail};
+
+use super::refusals::RefusalQueue;
 
 /// It lies in the mailbox. Writing it neither allocates nor locks, so a signal handler may.
 #[repr(C)]
@@ -18,20 +17,12 @@ pub struct WorkerStatus {
     pub needs_relay: AtomicU32,
     /// What it last wrote to stderr.
     pub stderr: StderrTail,
-    refusals: Ring<{ 8 * size_of::<Refusal>() }>,
+    /// What it was refused.
+    pub refusals: RefusalQueue,
 }
 
-// SAFETY: its fields, and those of a `Ring`, are atomic integers.
+// SAFETY: its fields, and those of a `Ring` and a `RefusalQueue`, are atomic integers.
 unsafe impl Atomics for WorkerStatus {}
-
-/// A system call that got an errno from the policy.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Refusal {
-    number: i32,
-    errno: Errno,
-    path: [u8; REFUSED_PATH_SIZE],
-}
 
 const ACCESSES: [Access; 4] = [Access::Read, Access::Write, Access::Execute, Access::Unknown];
 
@@ -85,30 +76,5 @@ impl WorkerStatus {
             6 => Termination::TempDirOverrun,
             _ => return None,
         })
-    }
-
-    /// In the worker: records a refused call.
-    pub fn record_refusal(&self, number: i64, errno: Errno, path: &[u8]) {
-        let mut refusal = Refusal { number: number as i32, errno, ..Refusal::zeroed() };
-        let path = refused_path_tail(path);
-        refusal.path[..path.len()].copy_from_slice(path);
-        self.refusals.push(bytemuck::bytes_of(&refusal));
-    }
-
-    /// In the host: emits an event for each refusal since the last time.
-    #[inline]
-    pub fn trace_refusals(&self, sandbox: &str) {
-        if !self.refusals.is_empty() {
-            trace_each(sandbox, &self.refusals.take());
-        }
-    }
-}
-
-#[cold]
-fn trace_each(sandbox: &str, records: &[u8]) {
-    for record in records.chunks_exact(size_of::<Refusal>()) {
-        let Refusal { number, errno, path } = bytemuck::pod_read_unaligned(record);
-        let path = path.split(|byte| *byte == 0).next().unwrap_or_default();
-        trace_refusal(sandbox, number.into(), errno, path);
     }
 }

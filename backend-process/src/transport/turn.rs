@@ -69,5 +69,17 @@ pub fn sleep(word: &impl FutexWord, side: u32, timeout: Option<Duration>) -> boo
     has_turn(word.load(), side)
 }
 
+/// In a worker: wakes the host without passing the turn, and gives it a moment. Returns false at
+/// once if the host is not waiting for this word.
+pub fn nudge_host(word: &impl FutexWord) -> bool {
+    let value = word.load();
+    if has_turn(value, WORKER) {
+        word.wake();
+        // Not on `word`, where two threads that nudge would wake each other.
+        futex::wait(&AtomicU32::new(0), 0, Some(Duration::from_micros(50)));
+    }
+    has_turn(value, WORKER)
+}
+
 #[cfg(test)]
 mod model;

@@ -13,6 +13,7 @@ use sandgate_core::protocol::StderrTail;
 use super::output;
 use super::state::WorkerGlobals;
 use crate::sys;
+use crate::transport::turn;
 
 /// Probes the guest's `len` bytes at `address`, which are too few to span more than two pages.
 fn check_range(address: usize, len: usize, probe: impl Fn(usize) -> bool) -> Result<(), Errno> {
@@ -98,7 +99,7 @@ impl GuestThread for WorkerGlobals {
         &self.status.stderr
     }
 
-    fn refused(&self, RefusedCall { number, errno, path, .. }: RefusedCall<'_>) {
-        self.status.record_refusal(number, errno, path);
+    fn refused(&self, refused: RefusedCall<'_>) {
+        self.status.refusals.send(refused, || turn::nudge_host(self.turn));
     }
 }

@@ -71,6 +71,8 @@ pub struct Cause {
     pub backtrace: Vec<Location>,
     /// The last lines that the guest wrote to stderr, made printable.
     pub stderr: Vec<String>,
+    /// What the guest was last refused in this call, as printable lines.
+    pub refusals: Vec<String>,
 }
 
 /// A result whose error is one pointer wide, so that it costs nothing on the call path.
@@ -89,6 +91,7 @@ impl Cause {
             origin: None,
             backtrace: Vec::new(),
             stderr: Vec::new(),
+            refusals: Vec::new(),
         })
     }
 
@@ -203,6 +206,9 @@ impl fmt::Display for Cause {
         f.write_str(&self.text)?;
         if let Some(origin) = &self.origin {
             write!(f, " in {origin}")?;
+        }
+        if !self.refusals.is_empty() {
+            write!(f, "; in this call: {}", self.refusals.join(" | "))?;
         }
         if !self.stderr.is_empty() {
             write!(f, "; last on stderr: {}", self.stderr.join(" | "))?;

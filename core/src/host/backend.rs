@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::SharedMemory;
+use super::{RefusalLog, SharedMemory};
 use crate::fault::Outcome;
 use crate::policy::Policy;
+use crate::policy::temp_dir::{TempDir, TempStorage};
 use crate::protocol::{CallFlags, GuestConfig, Mailbox};
 
 /// What a backend is asked to run.
@@ -18,6 +19,8 @@ pub struct Config {
     pub stack_size: usize,
     /// What a guest may ask of the kernel.
     pub policy: Policy,
+    /// Where what the policy refuses is noted.
+    pub refusals: Arc<RefusalLog>,
 }
 
 /// Makes the guests of one sandbox.
@@ -30,6 +33,11 @@ pub trait Backend: Send + Sync {
 
     /// What is enforced and what is not, a sentence each.
     fn report(&self) -> Vec<String>;
+
+    /// What holds its guests' own `/tmp`.
+    fn temp_storage(&self) -> TempStorage {
+        TempDir::storage()
+    }
 }
 
 /// One guest. Dropping it ends it, and all of its threads.

@@ -1,5 +1,6 @@
 //! What runs in the host. A guest that is a fork of it only drops its copies of shared buffers.
 
+mod refusals;
 mod backend;
 mod diagnosis;
 pub mod required_calls;
@@ -8,4 +9,5 @@ mod shared_memory;
 
 pub use backend::{Backend, Config, Control, Instance};
 pub use diagnosis::diagnose;
+pub use refusals::{GuestRefusals, Refusal, RefusalLog};
 pub use shared_memory::{SharedMemory, without_copies};

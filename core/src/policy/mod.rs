@@ -20,9 +20,6 @@ use serde::{Deserialize, Serialize};
 
 pub use table::call_name;
 
-use crate::os::Errno;
-use crate::text::printable;
-
 /// The most descriptors that a guest may hold.
 pub const MAX_DESCRIPTORS: usize = 256;
 
@@ -169,26 +166,6 @@ impl PathRule {
             writable,
         })
     }
-}
-
-/// The most bytes of a refused path that are shown.
-pub const REFUSED_PATH_SIZE: usize = 120;
-
-/// The end of a long path, which says more than its start.
-pub fn refused_path_tail(path: &[u8]) -> &[u8] {
-    &path[path.len().saturating_sub(REFUSED_PATH_SIZE)..]
-}
-
-/// In the host: tells the user that a system call got an errno from the policy.
-pub fn trace_refusal(sandbox: &str, number: i64, errno: Errno, path: &[u8]) {
-    tracing::info!(
-        target: "sandgate",
-        sandbox,
-        call = %call_name(number),
-        errno,
-        path = %printable(refused_path_tail(path), 512),
-        "system call refused"
-    );
 }
 
 #[cfg(test)]

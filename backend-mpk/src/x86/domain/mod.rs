@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sandgate_core::fault::{Cause, Outcome, Termination};
-use sandgate_core::host::Control;
+use sandgate_core::host::{Control, GuestRefusals};
 use sandgate_core::os::lock;
 use sandgate_core::os::threads::{self, Thread};
 use sandgate_core::policy::Switches;
@@ -71,6 +71,7 @@ pub struct Domain {
     /// The first termination since the last rewind.
     pub termination: Mutex<Option<TerminationRecord>>,
     pub stderr: StderrTail,
+    pub refusals: GuestRefusals,
     pub sandbox: Arc<MpkSandbox>,
 }
 
@@ -96,6 +97,7 @@ impl Domain {
             threads: Mutex::default(),
             termination: Mutex::default(),
             stderr: StderrTail::default(),
+            refusals: GuestRefusals::new(&sandbox.config.refusals),
             sandbox: Arc::clone(sandbox),
         })
     }

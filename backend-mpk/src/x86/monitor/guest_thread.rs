@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::{Errno, lock};
+use sandgate_core::policy::Policy;
 use sandgate_core::policy::action::MemoryCall;
 use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallResult};
-use sandgate_core::policy::{Policy, trace_refusal};
 use sandgate_core::protocol::StderrTail;
 
 use super::Monitor;
@@ -105,9 +105,9 @@ impl GuestThread for Monitor<'_> {
         &self.domain.stderr
     }
 
-    fn refused(&self, RefusedCall { number, errno, path, .. }: RefusedCall<'_>) {
+    fn refused(&self, refused: RefusedCall<'_>) {
         if !self.domain.loading.load(Relaxed) {
-            trace_refusal(self.domain.sandbox.config.name, number, errno, path);
+            self.domain.refusals.record(refused);
         }
     }
 }

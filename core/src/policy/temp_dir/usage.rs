@@ -53,9 +53,11 @@ impl Usage {
 
     pub fn check_room(&self) -> Result<(), Errno> {
         let mut ledger = lock(&self.ledger);
-        if ledger.files >= self.most_files
-            && (self.measure(&mut ledger).is_err() || ledger.files >= self.most_files)
-        {
+        if ledger.files >= self.most_files {
+            // Some may have gone since. If that cannot be told, the count stays.
+            let _ = self.measure(&mut ledger);
+        }
+        if ledger.files >= self.most_files {
             return Err(libc::ENOSPC);
         }
         ledger.files += 1;
@@ -92,7 +94,6 @@ impl Usage {
 
     /// Returns the bytes in use, and corrects the count of files.
     fn measure(&self, ledger: &mut Ledger) -> rustix::io::Result<u64> {
-        ledger.forget_unused();
         let (mut bytes, mut files, mut seen) = (0u64, 0, HashSet::new());
         let mut count = |status: &Stat| {
             files += 1;
@@ -101,6 +102,8 @@ impl Usage {
             }
         };
         tree::walk(&self.root, 0, &mut count)?;
+        // After the walk, so that a file which made room for one seen there does not count too.
+        ledger.forget_unused();
         for file in ledger.nameless.values() {
             count(&fs::fstat(file)?);
         }
