@@ -7,6 +7,7 @@ use sandgate_core::fault::{Cause, FaultKind, Outcome, Termination};
 use sandgate_core::host::{Control, Instance, SharedMemory, diagnose};
 use sandgate_core::os::mapping::{self, Mapping, READ_WRITE};
 use sandgate_core::os::{image, lock};
+use sandgate_core::policy::MAX_DESCRIPTORS;
 use sandgate_core::protocol::mailbox::{self, FIRST_VIEW};
 use sandgate_core::protocol::{Mailbox, ToHost};
 
@@ -80,6 +81,9 @@ impl MpkInstance {
         space.loading = false;
         self.domain.loading.store(false, SeqCst);
         if alone {
+            // Every guest from the snapshot must start alike.
+            self.domain.process.reset();
+            lock(&self.domain.descriptors).limit = MAX_DESCRIPTORS;
             let flag = self.in_guest(HAS_SNAPSHOT.as_ptr() as usize);
             self.domain.memory.write(flag, &[1]).map_err(failed("take the guest's snapshot"))?;
             self.domain.process_id.await_fork();
@@ -203,6 +207,7 @@ impl Instance for MpkInstance {
         lock(&domain.descriptors).clone_from(descriptors);
         self.main = *main;
         domain.process_id.await_fork();
+        domain.process.reset();
         *lock(&domain.termination) = None;
         domain.stderr.clear();
         domain.stop.store(false, SeqCst);

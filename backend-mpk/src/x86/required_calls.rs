@@ -12,7 +12,7 @@ const ALWAYS: Calls = system_calls!(
     SYS_pkey_alloc SYS_pkey_mprotect SYS_pkey_free SYS_rseq SYS_rt_tgsigqueueinfo SYS_rt_sigtimedwait
     SYS_openat2 SYS_fstatfs SYS_fstat SYS_readlinkat SYS_faccessat SYS_mkdirat SYS_unlinkat SYS_renameat2
     SYS_ppoll SYS_pselect6 SYS_clock_nanosleep SYS_fcntl SYS_mremap SYS_madvise SYS_getrandom
-    SYS_ioctl SYS_getrusage SYS_pread64
+    SYS_ioctl SYS_getrusage SYS_pread64 SYS_clock_gettime
 );
 const WITH_NETWORK: Calls = system_calls!(SYS_setsockopt SYS_getsockopt);
 

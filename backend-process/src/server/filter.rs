@@ -7,7 +7,7 @@
 use libc::sock_filter as Instruction;
 use sandgate_core::os::syscall::MARK;
 use sandgate_core::policy::Switches;
-use sandgate_core::policy::action::{Action, PathCall, SignalCall, SupervisedCall};
+use sandgate_core::policy::action::{Action, PathCall, ProcessCall, SignalCall, SupervisedCall};
 use sandgate_core::policy::files::{PERMISSIONS, RENAME_FLAGS};
 use sandgate_core::policy::table::{self, Check, NUMBERS, Rule};
 
@@ -106,7 +106,14 @@ fn admission(action: Action, config: &FilterConfig) -> Option<Vec<WordTest>> {
         Action::Files(P::SYS_readlinkat | P::SYS_faccessat | P::SYS_unlinkat) => {
             Some(vec![marked()])
         }
-        Action::Ignore | Action::Decline(_) => None,
+        // Only about the caller itself. Its hard limits are no higher than the host's soft ones.
+        Action::Process(ProcessCall::SYS_prlimit64 | ProcessCall::SYS_sched_getaffinity) => {
+            Some(vec![marked(), only_bits(0, 0)])
+        }
+        Action::Process(ProcessCall::SYS_getpriority) => {
+            Some(vec![marked(), only_bits(0, 0), only_bits(1, 0)])
+        }
+        Action::Process(_) | Action::Ignore | Action::Decline(_) => None,
         Action::Supervise(_) | Action::Files(_) | Action::Refuse | Action::Deny => None,
     }
 }

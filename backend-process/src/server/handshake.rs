@@ -11,6 +11,7 @@ use nix::sys::signal::Signal;
 use sandgate_core::fault::loaded_code;
 use sandgate_core::guest;
 use sandgate_core::os::process::exit_now;
+use sandgate_core::policy::process::ProcessState;
 
 use super::filter::{self, FilterConfig};
 use super::requests::ForkServer;
@@ -19,6 +20,7 @@ use super::{lockdown, signals, stdio};
 use crate::protocol::fingerprint;
 use crate::protocol::server::{FileEnforcement, HandshakeReply, ServerConfig, ServerInfo};
 use crate::sys::stack::GuardedStack;
+use crate::sys::stack_bounds;
 use crate::transport::framing;
 use crate::worker::{STACK_GUARD, WorkerConfig};
 
@@ -81,7 +83,10 @@ fn prepare_workers(
     files: FileEnforcement,
     socket: RawFd,
 ) -> io::Result<(&'static WorkerConfig, GuardedStack)> {
-    let stack = GuardedStack::new(STACK_GUARD, config.stack_size + OWN_FRAMES)?;
+    let stack_size = config.stack_size + OWN_FRAMES;
+    let stack = GuardedStack::new(STACK_GUARD, stack_size)?.keep_apart()?;
+    let bottom = stack.guard_start() + STACK_GUARD;
+    stack_bounds::declare(&(bottom..bottom + stack_size))?;
     let sigreturn = signals::install_supervisor()?;
     let filter = filter::compile(&FilterConfig {
         switches: config.policy.switches,
@@ -97,6 +102,7 @@ fn prepare_workers(
         socket,
         server_id: std::process::id(),
         guard_start: stack.guard_start(),
+        process: ProcessState::new(stack_size),
         filter,
     };
     Ok((Box::leak(Box::new(worker_config)), stack))

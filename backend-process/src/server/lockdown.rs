@@ -8,7 +8,8 @@ use landlock::{
 };
 use nix::sys::prctl::{set_dumpable, set_no_new_privs};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use sandgate_core::os::seccomp;
+use sandgate_core::os::{Errno, attributes, seccomp};
+use sandgate_core::policy::process::RESOURCES;
 use sandgate_core::policy::{MAX_DESCRIPTORS, Policy};
 
 use crate::protocol::server::{FileEnforcement, ServerConfig};
@@ -31,6 +32,7 @@ pub fn confine_server(config: &ServerConfig) -> Result<FileEnforcement, String> 
     {
         setrlimit(resource, limit, limit).map_err(failed("set a limit"))?;
     }
+    cap_limits().map_err(|errno| failed("set a limit")(nix::Error::from_raw(errno)))?;
     set_no_new_privs().map_err(failed("give up new privileges"))?;
     // Before the probes below, whose children may be killed.
     set_dumpable(false).map_err(failed("forbid tracing and core dumps"))?;
@@ -48,6 +50,19 @@ pub fn confine_server(config: &ServerConfig) -> Result<FileEnforcement, String> 
     }
     drop_capabilities().map_err(|error| format!("cannot drop capabilities: {error}"))?;
     Ok(files)
+}
+
+/// A worker may set its own limits, so the hard ones come down to where the host has its soft ones.
+fn cap_limits() -> Result<(), Errno> {
+    for resource in (0..RESOURCES).filter(|resource| *resource != libc::RLIMIT_NOFILE) {
+        let [soft, hard] = attributes::limits(resource)?;
+        // One more second lets `SIGXCPU` come first, which says why the worker has ended.
+        let capped = soft.saturating_add((resource == libc::RLIMIT_CPU).into());
+        if capped < hard {
+            attributes::set_limits(resource, [soft, capped])?;
+        }
+    }
+    Ok(())
 }
 
 /// A service that has none often has a filter that kills for `capset` too.

@@ -23,3 +23,5 @@ pub mod registers;
 pub mod signals;
 #[allow(unsafe_code)] // switches stacks
 pub mod stack;
+#[allow(unsafe_code, reason = "writes where glibc keeps the bounds of a stack")]
+pub mod stack_bounds;

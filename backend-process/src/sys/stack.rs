@@ -16,6 +16,11 @@ impl GuardedStack {
         Mapping::stack(guard, size).map(Self)
     }
 
+    /// Keeps the kernel from joining it to a neighbour in `/proc/self/maps`, by a flag that they lack.
+    pub fn keep_apart(self) -> io::Result<Self> {
+        self.0.keep_from_dumps().map(Self)
+    }
+
     /// The lowest address of the guard.
     pub fn guard_start(&self) -> usize {
         self.0.start() as usize

@@ -22,6 +22,11 @@ thread_local! {
     static SPINNER: Spinner = Spinner::new();
 }
 
+/// Call it before the filter is in place, which would trap the spinner's question about processors.
+pub(super) fn prepare_spinner() {
+    SPINNER.with(|_| ());
+}
+
 /// The first function on the guest's stack.
 pub(super) extern "C" fn serve_calls() {
     let mailbox = MAILBOX.get().expect("the mailbox is mapped first");

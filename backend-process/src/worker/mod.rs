@@ -5,6 +5,7 @@ mod lost_locks;
 mod output;
 #[allow(unsafe_code)] // follows the guest's pointers, and issues its calls
 mod guest_thread;
+mod process;
 mod signal_calls;
 mod sockets;
 #[allow(unsafe_code)] // is a signal handler, and ends threads

@@ -86,6 +86,7 @@ fn set_up(from_server: FromServer, from_host: FromHost) -> io::Result<()> {
         turn: mailbox.turn(),
         id: getpid().as_raw(),
     });
+    link::prepare_spinner();
     match stack.switch_to(link::serve_calls, || install_filters(config))? {}
 }
 

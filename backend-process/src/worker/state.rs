@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 
 use sandgate_core::policy::Policy;
+use sandgate_core::policy::process::ProcessState;
 use sandgate_core::protocol::{CrashLog, GuestConfig};
 
 use crate::protocol::WorkerStatus;
@@ -23,6 +24,8 @@ pub struct WorkerConfig {
     pub server_id: u32,
     /// Where the guard below the main thread's stack starts.
     pub guard_start: usize,
+    /// Each worker changes its own copy.
+    pub process: ProcessState,
     pub filter: Vec<libc::sock_filter>,
 }
 

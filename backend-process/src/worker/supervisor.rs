@@ -11,6 +11,7 @@ use sandgate_core::fault::{Crash, FaultKind, Termination};
 use sandgate_core::guest::backtrace;
 use sandgate_core::os::process::thread_id;
 use sandgate_core::policy::action::Action;
+use sandgate_core::policy::process::{self, GuestProcess};
 use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{
     GuestThread, Syscall, SyscallError, SyscallResult, supervise,
@@ -57,8 +58,11 @@ unsafe impl SignalHandler for Supervisor {
             Ok(value) => value,
             Err(SyscallError::Errno(errno)) => -errno as usize,
             Err(SyscallError::Terminate(termination)) => terminate(worker, termination),
-            // SAFETY: the thread itself has called `exit`, and so is done with its frames.
-            Err(SyscallError::ExitThread) => unsafe { sys::guest_calls::exit_thread() },
+            Err(SyscallError::ExitThread) => {
+                worker.state().forget_thread(worker.thread_hints(), thread_id());
+                // SAFETY: the thread itself has called `exit`, and so is done with its frames.
+                unsafe { sys::guest_calls::exit_thread() }
+            }
         };
         registers::set_syscall_result(machine, result);
     }
@@ -90,6 +94,7 @@ fn serve_syscall(worker: &WorkerGlobals, call: &Syscall) -> SyscallResult {
         Ok(Action::Signals(which)) => return worker.serve_signal_call(which, call),
         Ok(Action::Sockets(which)) => return Ok(sockets::carry_out(which, call, worker)?),
         Ok(Action::Supervise(which)) => return supervise(which, call, worker),
+        Ok(Action::Process(which)) => return Ok(process::carry_out(which, call, worker)?),
         Ok(Action::Ignore) => return Ok(0),
         Ok(Action::Decline(errno)) => return Err(errno.into()),
         Ok(Action::Deny | Action::Refuse) => {

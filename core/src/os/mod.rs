@@ -5,6 +5,8 @@ pub mod numbers;
 pub mod syscall;
 #[allow(unsafe_code)] // declares functions of libc
 pub mod process;
+#[allow(unsafe_code, reason = "marked calls on limits and scheduling")]
+pub mod attributes;
 #[allow(unsafe_code)] // sets masks that libc would alter
 pub mod signals;
 #[allow(unsafe_code)] // owns descriptors by their numbers

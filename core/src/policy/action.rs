@@ -27,6 +27,8 @@ pub enum Action {
     Files(PathCall),
     /// [`sockets`](super::sockets) carries it out, on both backends.
     Sockets(SocketCall),
+    /// [`process`](super::process) carries it out, on both backends.
+    Process(ProcessCall),
     /// It is a hint, so it returns 0 and does nothing.
     Ignore,
     /// It gets the rule's errno, and the user is not told: Linux may answer the same, and callers
@@ -96,18 +98,55 @@ pub enum MemoryCall {
 /// A call that concerns the calling thread or process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ThreadCall {
+    SYS_clock_getres,
+    SYS_clock_gettime,
     SYS_clock_nanosleep,
     SYS_clone,
     SYS_futex,
     SYS_getcwd,
     SYS_getpid,
+    SYS_getrusage,
     SYS_gettid,
     SYS_nanosleep,
     SYS_restart_syscall,
     SYS_rseq,
-    SYS_sched_getaffinity,
     SYS_set_robust_list,
     SYS_set_tid_address,
+    SYS_times,
+}
+
+/// A call on the guest's limits, ids or names, or on how it is scheduled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProcessCall {
+    SYS_capget,
+    SYS_capset,
+    SYS_getpgid,
+    SYS_getpgrp,
+    SYS_getpriority,
+    SYS_getrlimit,
+    SYS_getsid,
+    SYS_ioprio_get,
+    SYS_ioprio_set,
+    SYS_prctl,
+    SYS_prlimit64,
+    SYS_sched_getaffinity,
+    SYS_sched_getparam,
+    SYS_sched_getscheduler,
+    SYS_sched_rr_get_interval,
+    SYS_sched_setaffinity,
+    SYS_sched_setparam,
+    SYS_sched_setscheduler,
+    SYS_setfsgid,
+    SYS_setfsuid,
+    SYS_setgid,
+    SYS_setpgid,
+    SYS_setpriority,
+    SYS_setregid,
+    SYS_setresgid,
+    SYS_setresuid,
+    SYS_setreuid,
+    SYS_setrlimit,
+    SYS_setuid,
 }
 
 /// A call on signals or timers.
@@ -146,7 +185,6 @@ pub enum SupervisedCall {
     SYS_fstat,
     SYS_ioctl,
     SYS_madvise,
-    SYS_prctl,
     SYS_write,
     SYS_writev,
 }

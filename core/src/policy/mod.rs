@@ -7,6 +7,7 @@ pub mod action;
 mod defaults;
 pub mod environment;
 pub mod files;
+pub mod process;
 pub mod refusal;
 pub mod sockets;
 pub mod supervise;

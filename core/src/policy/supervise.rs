@@ -96,12 +96,10 @@ pub fn supervise(
         SupervisedCall::SYS_exit | SupervisedCall::SYS_exit_group => {
             Err(SyscallError::Terminate(Termination::Exit(first as i32)))
         }
-        SupervisedCall::SYS_prctl if first as i32 == libc::PR_SET_NAME => Ok(0),
         SupervisedCall::SYS_madvise => caller.advise(&Syscall {
             args: [first, second, libc::MADV_DONTNEED as usize, 0, 0, 0],
             ..*call
         }),
-        SupervisedCall::SYS_prctl => Err(libc::EINVAL.into()),
         SupervisedCall::SYS_write | SupervisedCall::SYS_writev => {
             if first as i32 == libc::STDERR_FILENO {
                 remember_stderr(call, caller);

@@ -200,14 +200,14 @@ both_backends!(
         alone!();
         sandboxes!(SB);
         let change = |directory: PathBuf| {
-            let (directory, no_core_files) = (c_path(&directory), [0usize; 2]);
-            let limit = [0, libc::RLIMIT_CORE as usize, no_core_files.as_ptr() as usize];
+            let (directory, core_files) = (c_path(&directory), [1usize; 2]);
+            let limit = [0, libc::RLIMIT_CORE as usize, core_files.as_ptr() as usize];
             [
                 system_call(libc::SYS_chdir, &[directory.as_ptr() as usize]),
                 system_call(libc::SYS_umask, &[0o77]),
                 system_call(libc::SYS_prlimit64, &limit),
-                system_call(libc::SYS_setuid, &[system_call(libc::SYS_getuid, &[]).unwrap()]),
-                system_call(libc::SYS_setgid, &[system_call(libc::SYS_getgid, &[]).unwrap()]),
+                system_call(libc::SYS_setuid, &[system_call(libc::SYS_getuid, &[]).unwrap() + 1]),
+                system_call(libc::SYS_setgid, &[system_call(libc::SYS_getgid, &[]).unwrap() + 1]),
             ]
         };
         assert_eq!(SB.call(change, Scratch::new().to_owned()).unwrap(), [Err(EPERM); 5]);

@@ -36,6 +36,8 @@ pub struct Entry {
 pub struct DescriptorTable {
     pub locks: RecordLocks,
     entries: Vec<Option<Entry>>,
+    /// New numbers lie below this.
+    pub limit: usize,
     has_network: bool,
 }
 
@@ -43,7 +45,7 @@ impl DescriptorTable {
     pub fn new(has_network: bool) -> Self {
         let standard = [Target::EmptyInput, Target::Output(1), Target::Output(2)];
         let entries = standard.map(|target| Some(Entry { target, close_on_exec: false })).into();
-        Self { locks: RecordLocks::default(), entries, has_network }
+        Self { locks: RecordLocks::default(), entries, limit: MAX_DESCRIPTORS, has_network }
     }
 
     fn files(&self) -> impl Iterator<Item = &Arc<OpenFile>> {
@@ -65,7 +67,7 @@ impl DescriptorTable {
 
     /// The free numbers, lowest first.
     pub fn free(&self, lowest: usize) -> impl Iterator<Item = usize> {
-        (lowest..MAX_DESCRIPTORS).filter(|at| self.entries.get(*at).is_none_or(Option::is_none))
+        (lowest..self.limit).filter(|at| self.entries.get(*at).is_none_or(Option::is_none))
     }
 
     /// Gives `entry` the first free number from `lowest` on.
@@ -76,7 +78,7 @@ impl DescriptorTable {
 
     /// Returns what was at `number`.
     pub fn replace(&mut self, number: usize, entry: &Entry) -> Result<Option<Entry>, Errno> {
-        if number >= MAX_DESCRIPTORS {
+        if number >= self.limit {
             return Err(libc::EBADF);
         }
         if number >= self.entries.len() {

@@ -4,6 +4,7 @@ mod host_locks;
 mod open_file;
 mod record_locks;
 mod descriptors;
+mod process;
 mod process_id;
 
 use std::io;
@@ -22,6 +23,8 @@ use sandgate_core::protocol::StderrTail;
 
 pub use self::descriptors::{DescriptorTable, Entry, Target};
 pub use self::open_file::OpenFile;
+use self::process::Process;
+pub use self::process::time_of_thread;
 use self::process_id::ProcessId;
 use super::abi::UnwindRegisters;
 use super::gate::{self, GateExit, GuestContext, GuestMemory};
@@ -59,6 +62,7 @@ pub struct Domain {
     /// The pages of the stubs that rewritten system calls return to.
     pub stubs: Range<usize>,
     pub process_id: ProcessId,
+    pub process: Process,
     pub loading: AtomicBool,
     pub space: Mutex<AddressSpace>,
     /// Kept apart from `space`, whose lock a measurement must not wait for.
@@ -88,6 +92,7 @@ impl Domain {
             memory: space.memory(),
             stubs: space.stubs.pages(),
             process_id: ProcessId::new(),
+            process: Process::new(space.stack_size()),
             loading: AtomicBool::new(true),
             meter: space.meter.clone(),
             space: Mutex::new(space),

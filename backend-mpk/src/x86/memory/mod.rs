@@ -105,6 +105,11 @@ impl AddressSpace {
         GuestMemory::new(&self.arena, self.sandbox.key.number())
     }
 
+    /// The size of the main stack's mapping, once the loader has made it.
+    pub fn stack_size(&self) -> usize {
+        self.regions.at(self.stack_top - 1).map_or(0, |region| region.range.len())
+    }
+
     /// Whether the guest may change the mappings in `range`.
     pub fn is_guests_to_change(&self, range: &Range<usize>) -> bool {
         self.memory().holds(range.start, range.len())

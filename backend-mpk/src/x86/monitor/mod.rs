@@ -13,6 +13,8 @@ mod fork;
 mod loading;
 mod locks;
 mod mappings;
+mod process;
+mod clocks;
 mod signal_calls;
 mod sockets;
 mod threads;
@@ -32,7 +34,7 @@ use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{
     GuestThread, Syscall, SyscallError, SyscallResult, supervise,
 };
-use sandgate_core::policy::{files, table};
+use sandgate_core::policy::{self, files, table};
 
 pub use self::run::{ThreadOutcome, serve_syscalls};
 #[cfg(feature = "audit")]
@@ -90,6 +92,7 @@ impl Monitor<'_> {
                 let _reserved = descriptors::reserve_stdio()?;
                 files::carry_out(which, as_made, self)
             }
+            Ok(Action::Process(which)) => Ok(policy::process::carry_out(which, call, self)?),
             Ok(Action::Ignore) => Ok(0),
             Ok(Action::Decline(errno)) => Err(errno.into()),
             Ok(Action::Deny | Action::Refuse) => {

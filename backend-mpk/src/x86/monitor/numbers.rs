@@ -6,7 +6,6 @@ use std::sync::Arc;
 use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::stdio::ReservedStdio;
 use sandgate_core::os::{Errno, lock};
-use sandgate_core::policy::MAX_DESCRIPTORS;
 use sandgate_core::policy::supervise::Syscall;
 use sandgate_core::policy::table;
 
@@ -148,10 +147,11 @@ impl Monitor<'_> {
         close_on_exec: bool,
     ) -> Result<usize, Errno> {
         let entry = self.copy_of(number, close_on_exec)?;
-        if lowest >= MAX_DESCRIPTORS {
+        let mut table = lock(&self.domain.descriptors);
+        if lowest != 0 && lowest >= table.limit {
             return Err(libc::EINVAL);
         }
-        lock(&self.domain.descriptors).insert(&entry, lowest)
+        table.insert(&entry, lowest)
     }
 
     fn copy_of(&self, number: i32, close_on_exec: bool) -> Result<Entry, Errno> {

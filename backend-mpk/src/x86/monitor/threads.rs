@@ -43,9 +43,9 @@ impl Monitor<'_> {
             // The kernel would write to these areas later, with the host's rights.
             T::SYS_set_robust_list => Ok(0),
             T::SYS_rseq | T::SYS_restart_syscall => Err(libc::ENOSYS.into()),
-            T::SYS_sched_getaffinity => {
-                Ok(self.forward(&Syscall { args: [0, second, third, 0, 0, 0], ..*call })?)
-            }
+            T::SYS_clock_gettime | T::SYS_clock_getres => Ok(self.read_clock(call)?),
+            T::SYS_getrusage => Ok(self.read_usage(call)?),
+            T::SYS_times => Ok(self.read_ticks(call)?),
             T::SYS_getcwd => {
                 let path = PathBuffer::of(self.domain.sandbox.directory.as_raw_fd() as usize)?;
                 let bytes = [path.as_path().as_os_str().as_bytes(), b"\0"].concat();
@@ -131,9 +131,11 @@ fn run_thread(
     mut context: GuestContext,
     id_to_clear: Option<usize>,
 ) {
+    domain.process.start_thread(block.thread_id);
     let exit = domain.enter(block, &mut context);
     let record = match serve_syscalls(domain, block, &mut context, exit, false) {
         ThreadOutcome::Exited => {
+            domain.process.end_thread(block.thread_id);
             let monitor = Monitor { domain, block, is_main: false, held: RefCell::default() };
             return id_to_clear.map_or((), |address| monitor.clear_thread_id(address));
         }

@@ -150,6 +150,13 @@ fn should_allow(rules: &[Rule], config: &FilterConfig, number: i64, args: &[usiz
             Ok(Action::Supervise(_) | Action::Files(_)) => marked && is_issued_by_supervisor,
             Ok(Action::Signals(which)) => which == SignalCall::SYS_pause,
             Ok(Action::Sockets(_) | Action::Ignore | Action::Decline(_)) => false,
+            Ok(Action::Process(which)) => match which {
+                ProcessCall::SYS_prlimit64 | ProcessCall::SYS_sched_getaffinity => {
+                    marked && first == 0
+                }
+                ProcessCall::SYS_getpriority => marked && first == 0 && second == 0,
+                _ => false,
+            },
             Ok(Action::Refuse | Action::Deny) | Err(_) => false,
         }
 }

@@ -87,6 +87,7 @@ macro_rules! action {
     (Descriptors, $call:ident, $errno:ident) => { $crate::policy::action::Action::Descriptors($crate::policy::action::DescriptorCall::$call) };
     (Memory, $call:ident, $errno:ident) => { $crate::policy::action::Action::Memory($crate::policy::action::MemoryCall::$call) };
     (Thread, $call:ident, $errno:ident) => { $crate::policy::action::Action::Thread($crate::policy::action::ThreadCall::$call) };
+    (Process, $call:ident, $errno:ident) => { $crate::policy::action::Action::Process($crate::policy::action::ProcessCall::$call) };
     (Signals, $call:ident, $errno:ident) => { $crate::policy::action::Action::Signals($crate::policy::action::SignalCall::$call) };
     (Supervise, $call:ident, $errno:ident) => { $crate::policy::action::Action::Supervise($crate::policy::action::SupervisedCall::$call) };
     (Sockets, $call:ident, $errno:ident) => { $crate::policy::action::Action::Sockets($crate::policy::action::SocketCall::$call) };

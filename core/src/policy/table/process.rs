@@ -23,17 +23,39 @@ const PROCESS_CONTROLS: &[i32] = &[
     libc::PR_SET_PTRACER,
     PR_SET_SYSCALL_USER_DISPATCH,
 ];
+const OWN_CONTROLS: &[i32] = &[
+    PR_SET_NAME,
+    PR_GET_NAME,
+    PR_SET_NO_NEW_PRIVS,
+    PR_GET_NO_NEW_PRIVS,
+    PR_GET_DUMPABLE,
+    PR_GET_KEEPCAPS,
+    PR_GET_SECUREBITS,
+    PR_GET_SECCOMP,
+    PR_GET_PDEATHSIG,
+    PR_CAPBSET_READ,
+];
+const PR_GET_AUXV: i32 = 0x4155_5856;
+/// Those that interrupt no other process.
+const BARRIERS: &[i32] = &[
+    MEMBARRIER_CMD_QUERY,
+    MEMBARRIER_CMD_GLOBAL,
+    MEMBARRIER_CMD_PRIVATE_EXPEDITED,
+    MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED,
+    MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE,
+    MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE,
+];
 /// `ARCH_SET_GS` and `ARCH_SET_FS`.
 #[cfg(target_arch = "x86_64")]
 const SET_SEGMENT_BASE: &[i32] = &[0x1001, 0x1002];
 
 pub const RULES: &[Rule] = rules! {
-    "clocks and randomness": Allow [] else EPERM =>
-        SYS_clock_gettime SYS_clock_getres SYS_gettimeofday SYS_getrandom SYS_getrusage SYS_times; SYS_time.
+    "the time of day, and randomness": Allow [] else EPERM => SYS_gettimeofday SYS_getrandom; SYS_time.
+    "clocks, among them those of its own processor time": Thread [] else EPERM =>
+        SYS_clock_gettime SYS_clock_getres SYS_getrusage SYS_times.
     "facts about the machine and the user, which libraries ask for as they start": Allow [] else EPERM =>
         SYS_uname SYS_sysinfo SYS_getuid SYS_geteuid SYS_getgid SYS_getegid SYS_getresuid SYS_getresgid SYS_getgroups
         SYS_getppid SYS_getcpu SYS_sched_get_priority_max SYS_sched_get_priority_min SYS_sched_yield.
-    "limits may be read, not set": Allow [OneOf(0, &[0]), Null(2)] else EPERM => SYS_prlimit64.
     "waiting": Thread [] else EPERM => SYS_nanosleep SYS_clock_nanosleep.
     "locks sleep": Thread [Bits(1, FUTEX_COMMAND, libc::FUTEX_WAIT_BITSET)] else ENOSYS => SYS_futex.
     "locks wake": Thread [Bits(1, FUTEX_COMMAND, libc::FUTEX_WAKE_BITSET)] else ENOSYS => SYS_futex.
@@ -44,20 +66,31 @@ pub const RULES: &[Rule] = rules! {
     "its flags are out of a filter's sight; glibc falls back to clone": Decline [] else ENOSYS => SYS_clone3.
     "glibc sets these up for each thread": Thread [] else EPERM =>
         SYS_set_tid_address SYS_set_robust_list SYS_rseq SYS_restart_syscall.
-    "who and where the guest is": Thread [] else EPERM => SYS_getpid SYS_gettid SYS_getcwd SYS_sched_getaffinity.
+    "who and where the guest is": Thread [] else EPERM => SYS_getpid SYS_gettid SYS_getcwd.
     "the end of a thread or of the guest": Supervise [] else EPERM => SYS_exit SYS_exit_group.
 
-    "no new processes; a library that runs a helper can cope without": Refuse [] else EPERM =>
-        SYS_wait4 SYS_waitid; SYS_fork SYS_vfork.
-    "under mpk limits, scheduling and credentials are the host's": Refuse [] else EPERM =>
-        SYS_setpriority SYS_sched_setaffinity
-        SYS_sched_setscheduler SYS_mlock SYS_munlock SYS_mlockall SYS_setsid SYS_setpgid SYS_setuid SYS_setgid SYS_setreuid
-        SYS_setregid SYS_setresuid SYS_setresgid SYS_setfsuid SYS_setfsgid SYS_setgroups SYS_capset; SYS_setrlimit.
-    "libraries probe for these and fall back": Decline [] else ENOSYS =>
-        SYS_pkey_alloc SYS_io_uring_setup SYS_membarrier SYS_pidfd_open.
-    "shared memory": Refuse [] else ENOSYS => SYS_memfd_create SYS_shmget.
+    "no new processes; a library that runs a helper can cope without": Refuse [] else EPERM => ; SYS_fork SYS_vfork.
+    "so it has no children": Decline [] else ECHILD => SYS_wait4 SYS_waitid.
 
+    "it may lower its own limits": Process [] else EPERM => SYS_prlimit64 SYS_getrlimit SYS_setrlimit.
+    "hints for the scheduler, which read back and have no other effect": Process [] else EPERM =>
+        SYS_getpriority SYS_setpriority SYS_ioprio_get SYS_ioprio_set SYS_sched_getaffinity SYS_sched_setaffinity
+        SYS_sched_getscheduler SYS_sched_setscheduler SYS_sched_getparam SYS_sched_setparam SYS_sched_rr_get_interval.
+    "callers fall back to those": Decline [] else ENOSYS => SYS_sched_getattr SYS_sched_setattr.
+    "it leads a session and a group of its own": Process [] else EPERM => SYS_getpgid SYS_getsid SYS_setpgid; SYS_getpgrp.
+    "and a leader cannot start another": Decline [] else EPERM => SYS_setsid.
+    "it has no capabilities, and may set its ids to what they are": Process [] else EPERM =>
+        SYS_setuid SYS_setgid SYS_setreuid SYS_setregid SYS_setresuid SYS_setresgid SYS_setfsuid SYS_setfsgid
+        SYS_capget SYS_capset.
+    "this takes a capability even if it changes nothing": Refuse [] else EPERM => SYS_setgroups.
+    "collectors and JITs order the memory accesses of their own threads": Allow [OneOf(0, BARRIERS)] else EINVAL => SYS_membarrier.
+    "libraries probe for these and fall back": Decline [] else ENOSYS => SYS_pidfd_open.
+    "shared memory": Refuse [] else ENOSYS => SYS_memfd_create.
+
+    "it is not dumped by itself anyway": Ignore [OneOf(0, &[PR_SET_DUMPABLE]), Null(1)] else EINVAL => SYS_prctl.
     "it would switch the supervision off": Deny [OneOf(0, PROCESS_CONTROLS)] else EINVAL => SYS_prctl.
-    "thread names are accepted and dropped": Supervise [OneOf(0, &[libc::PR_SET_NAME])] else EINVAL => SYS_prctl.
+    "the names of its threads, and the facts of its confinement": Process [OneOf(0, OWN_CONTROLS)] else EINVAL => SYS_prctl.
+    "hints on timers and memory": Ignore [OneOf(0, &[PR_SET_TIMERSLACK, PR_SET_THP_DISABLE, PR_SET_VMA])] else EINVAL => SYS_prctl.
+    "under mpk the kernel's auxiliary vector is the host's": Decline [OneOf(0, &[PR_GET_AUXV])] else EINVAL => SYS_prctl.
     "the gate finds the host through these registers": Deny [OneOf(0, SET_SEGMENT_BASE)] else EINVAL => ; SYS_arch_prctl.
 };

@@ -1,0 +1,88 @@
+//! What Linux would keep for a guest if it were a process: its limits, hints and processor time.
+
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+use sandgate_core::os::attributes::clock_of_thread;
+use sandgate_core::os::lock;
+use sandgate_core::policy::process::{MOST_THREADS, ProcessState, ThreadHints};
+
+pub struct Process {
+    pub state: ProcessState,
+    /// Few guests set any.
+    hints: OnceLock<Box<[ThreadHints]>>,
+    time: Mutex<ProcessorTime>,
+}
+
+#[derive(Default)]
+struct ProcessorTime {
+    main: Duration,
+    /// The host thread that ran the main thread when `main` was last asked for, and its time then.
+    last_reading: Option<(i32, Duration)>,
+    running_threads: Vec<i32>,
+    of_ended_threads: Duration,
+}
+
+/// The processor time of a host thread, unless it has ended.
+pub fn time_of_thread(thread: i32) -> Option<Duration> {
+    clock_gettime(ClockId::from_raw(clock_of_thread(thread))).ok().map(Duration::from)
+}
+
+impl Process {
+    pub fn new(stack_size: usize) -> Self {
+        Self {
+            state: ProcessState::new(stack_size),
+            hints: OnceLock::new(),
+            time: Mutex::default(),
+        }
+    }
+
+    pub fn hints(&self) -> &[ThreadHints] {
+        self.hints.get_or_init(|| (0..MOST_THREADS).map(|_| ThreadHints::free()).collect())
+    }
+
+    fn hints_in_use(&self) -> &[ThreadHints] {
+        self.hints.get().map_or(&[], |hints| hints)
+    }
+
+    /// Makes it a fresh guest's.
+    pub fn reset(&self) {
+        self.state.reset(self.hints_in_use());
+        *lock(&self.time) = ProcessorTime::default();
+    }
+
+    /// Call it on a thread that the guest has started, before that runs.
+    pub fn start_thread(&self, thread: i32) {
+        lock(&self.time).running_threads.push(thread);
+    }
+
+    /// Call it on such a thread as it exits.
+    pub fn end_thread(&self, thread: i32) {
+        self.state.forget_thread(self.hints_in_use(), thread);
+        let mut time = lock(&self.time);
+        time.running_threads.retain(|other| *other != thread);
+        time.of_ended_threads += time_of_thread(thread).unwrap_or_default();
+    }
+
+    /// The processor time of all threads but the main one.
+    pub fn time_of_other_threads(&self) -> Duration {
+        let time = lock(&self.time);
+        let running = time.running_threads.iter().copied().filter_map(time_of_thread);
+        time.of_ended_threads + running.sum::<Duration>()
+    }
+
+    /// The processor time of the main thread, which `host_thread` is running, or none if that is 0.
+    ///
+    /// Reading a clock at each call would cost more than the call. So this counts from one reading
+    /// to the next on the same host thread, with whatever the host did there in between.
+    pub fn time_of_main_thread(&self, host_thread: i32) -> Duration {
+        let mut time = lock(&self.time);
+        if let Some(now) = (host_thread != 0).then(|| time_of_thread(host_thread)).flatten() {
+            let earlier = time.last_reading.replace((host_thread, now));
+            let earlier = earlier.filter(|(thread, _)| *thread == host_thread);
+            time.main += earlier.map_or(Duration::ZERO, |(_, then)| now.saturating_sub(then));
+        }
+        time.main
+    }
+}

@@ -1,0 +1,33 @@
+//! What core's handlers for the calls on a process need of a worker. This runs in the signal handler.
+
+use sandgate_core::os::attributes;
+use sandgate_core::os::process::thread_id;
+use sandgate_core::policy::process::{GuestProcess, MOST_THREADS, ProcessState, ThreadHints};
+
+use super::state::WorkerGlobals;
+
+static HINTS: [ThreadHints; MOST_THREADS] = [const { ThreadHints::free() }; MOST_THREADS];
+
+impl GuestProcess for WorkerGlobals {
+    fn state(&self) -> &ProcessState {
+        &self.config.process
+    }
+
+    fn thread_hints(&self) -> &[ThreadHints] {
+        &HINTS
+    }
+
+    fn thread_id(&self) -> i32 {
+        thread_id()
+    }
+
+    fn has_other_thread(&self, id: i32) -> bool {
+        attributes::has_thread(id)
+    }
+
+    fn enforce_limit(&self, resource: u32, soft: u64) -> bool {
+        attributes::limits(resource)
+            .and_then(|[_, hard]| attributes::set_limits(resource, [soft.min(hard), hard]))
+            .is_ok()
+    }
+}
