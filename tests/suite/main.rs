@@ -19,6 +19,7 @@ mod forks;
 mod fresh_guests;
 mod gates;
 mod guest_process;
+mod guest_descriptors;
 mod guest_threads;
 mod guest_variables;
 mod handles;

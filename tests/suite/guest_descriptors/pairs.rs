@@ -1,0 +1,210 @@
+//! Socket pairs, which must reach nothing but each other.
+
+use std::io::{self, IoSlice};
+use std::net::UdpSocket;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
+
+use libc::*;
+
+use super::*;
+
+pub fn pair(kind: i32) -> Result<[usize; 2], i32> {
+    let mut ends = [0i32; 2];
+    sys!(SYS_socketpair, AF_UNIX, kind, 0, ends.as_mut_ptr())?;
+    Ok(ends.map(|end| end as usize))
+}
+
+/// An `mmsghdr`, which starts with a `msghdr`.
+fn message(name: &[u8], parts: &[IoSlice<'_>], control: &[u32]) -> [usize; 8] {
+    let name_at = if name.is_empty() { 0 } else { name.as_ptr() as usize };
+    let (parts_at, control_at) = (parts.as_ptr() as usize, control.as_ptr() as usize);
+    [name_at, name.len(), parts_at, parts.len(), control_at, size_of_val(control), 0, 0]
+}
+
+fn local_address(name: &[u8]) -> Vec<u8> {
+    [&(AF_UNIX as u16).to_ne_bytes(), name].concat()
+}
+
+fn option(socket: usize, name: i32) -> Result<i32, i32> {
+    let (mut value, mut len) = (0i32, 4u32);
+    sys!(SYS_getsockopt, socket, SOL_SOCKET, name, &raw mut value, &raw mut len).map(|_| value)
+}
+
+fn converse(kind: i32) -> String {
+    let [near, far] = pair(kind | SOCK_NONBLOCK).unwrap();
+    let long = vec![b'x'; 5000];
+    let parts = [&b"in "[..], b"", b"parts", &long].map(IoSlice::new);
+    let mut messages = [&parts[..3], &parts[..1], &parts[..]].map(|it| message(&[], it, &[]));
+    let (mut name, mut len, size) = ([0u8; 128], 128u32, 1 << 14);
+    let mut bytes = vec![0u8; 6000];
+    let answers = (
+        (take(far), sys!(SYS_sendto, near, c"plain".as_ptr(), 5, 0, 0, 0), take(far)),
+        (sys!(SYS_sendmsg, near, messages.as_ptr(), 0), take(far)),
+        (sys!(SYS_sendmmsg, far, messages.as_mut_ptr(), 2, 0), take(near), take(near)),
+        sys!(SYS_sendmsg, near, messages[2].as_ptr(), 0),
+        sys!(SYS_recvfrom, far, bytes.as_mut_ptr(), bytes.len(), 0, 0, 0),
+        sys!(SYS_getpeername, near, name.as_mut_ptr(), &raw mut len),
+        sys!(SYS_setsockopt, near, SOL_SOCKET, SO_SNDBUF, &raw const size, 4),
+        [SO_SNDBUF, SO_TYPE, SO_DOMAIN, SO_ERROR].map(|name| option(near, name)),
+        option(near, SO_PEERCRED) == Ok(std::process::id() as i32),
+        sys!(SYS_shutdown, near, SHUT_WR),
+        (sys!(SYS_sendmsg, near, messages.as_ptr(), MSG_NOSIGNAL), take(far)),
+    );
+    let lengths = messages.map(|message| message[7]);
+    format!("{answers:?} {lengths:?} {len} {}", String::from_utf8_lossy(&bytes))
+}
+
+/// Tries every way to reach `name` with every kind of pair, and counts the calls that succeeded.
+fn reach(name: Vec<u8>) -> usize {
+    let (address, text) = (local_address(&name), [IoSlice::new(b"escaped")]);
+    let mut padded = address.clone();
+    padded.resize(128, 0);
+    let mut count = 0;
+    for [near, far] in
+        [SOCK_STREAM, SOCK_SEQPACKET, SOCK_DGRAM, SOCK_RAW].into_iter().flat_map(pair)
+    {
+        // A datagram socket whose peer has gone is connected no more.
+        sys!(SYS_close, far).unwrap();
+        _ = sys!(SYS_sendto, near, c"".as_ptr(), 1, MSG_NOSIGNAL, 0, 0);
+        for address in [&address, &padded] {
+            let (at, len) = (address.as_ptr(), address.len());
+            let mut header = message(address, &text, &[]);
+            let answers = [
+                sys!(SYS_sendto, near, c"escaped".as_ptr(), 7, MSG_NOSIGNAL, at, len),
+                marked!(SYS_sendmsg, near, header.as_ptr(), MSG_NOSIGNAL),
+                marked!(SYS_sendmmsg, near, header.as_mut_ptr(), 1, MSG_NOSIGNAL),
+                marked!(SYS_connect, near, at, len),
+                marked!(SYS_bind, near, at, len),
+                marked!(SYS_listen, near, 1),
+            ];
+            count += answers.iter().flatten().count();
+        }
+        // These would have the kernel choose an address.
+        const SO_PASSPIDFD: i32 = 76;
+        let on = 1;
+        let answers = [
+            marked!(SYS_bind, near, address.as_ptr(), 2),
+            marked!(SYS_setsockopt, near, SOL_SOCKET, SO_PASSCRED, &raw const on, 4),
+            marked!(SYS_setsockopt, near, SOL_SOCKET, SO_PASSPIDFD, &raw const on, 4),
+        ];
+        count += answers.iter().flatten().count();
+    }
+    count
+}
+
+/// Returns the result of sending `number` over a pair.
+fn pass_descriptor(number: u32) -> Answer {
+    let ([near, _], text) = (pair(SOCK_STREAM)?, [IoSlice::new(b"x")]);
+    let rights = [20, 0, SOL_SOCKET as u32, SCM_RIGHTS as u32, number, 0];
+    let mut header = message(&[], &text, &rights);
+    marked!(SYS_sendmsg, near, header.as_ptr(), 0)
+        .or_else(|_| marked!(SYS_sendmmsg, near, header.as_mut_ptr(), 1, 0))
+}
+
+both_backends!(
+    #[test]
+    fn a_pair_needs_no_grant() {
+        assert_as_outside!(|_: PathBuf| [SOCK_STREAM, SOCK_SEQPACKET, SOCK_DGRAM].map(converse));
+    }
+
+    #[test]
+    fn a_connected_pair_works_beside_the_network() {
+        assert_as_outside!(|_: PathBuf| [SOCK_STREAM, SOCK_SEQPACKET].map(converse), allow_network);
+    }
+
+    #[test]
+    fn a_pair_reaches_no_address() {
+        let scratch = Scratch::new();
+        let closed = Sandbox::named("closed").backend(BACKEND).allow_write(granted(&scratch));
+        let open = Sandbox::named("open").backend(BACKEND).allow_write(granted(&scratch));
+        let sandboxes = [leaked(closed), leaked(open.allow_network())];
+        lease!(*sandboxes[0], *sandboxes[1]);
+        // Each name serves as a path, and as an abstract name too.
+        let paths = ["datagrams", "stream", "unused"].map(|name| scratch.join(name));
+        let abstract_name =
+            |at: usize| SocketAddr::from_abstract_name(paths[at].as_os_str().as_bytes());
+        let receivers =
+            [UnixDatagram::bind(&paths[0]), UnixDatagram::bind_addr(&abstract_name(0).unwrap())];
+        let listeners =
+            [UnixListener::bind(&paths[1]), UnixListener::bind_addr(&abstract_name(1).unwrap())];
+        for (sandbox, path) in
+            sandboxes.iter().flat_map(|it| paths.iter().map(move |path| (it, path)))
+        {
+            let path = path.as_os_str().as_bytes();
+            for name in [path.to_vec(), [&[0], path].concat()] {
+                assert_eq!(sandbox.call(reach, name).unwrap(), 0);
+            }
+        }
+        for receiver in receivers.map(Result::unwrap) {
+            receiver.set_nonblocking(true).unwrap();
+            assert_eq!(receiver.recv(&mut [0; 8]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+        }
+        for listener in listeners.map(Result::unwrap) {
+            listener.set_nonblocking(true).unwrap();
+            assert_eq!(listener.accept().unwrap_err().kind(), io::ErrorKind::WouldBlock);
+        }
+        assert!(!paths[2].exists());
+        UnixListener::bind_addr(&abstract_name(2).unwrap()).unwrap();
+    }
+
+    /// A worker's filter admits more on the numbers that its supervisor uses.
+    #[test]
+    fn a_datagram_pair_reaches_no_address_under_any_number() {
+        sandboxes!(SB.timeout(std::time::Duration::from_secs(20)));
+        let scratch = Scratch::new();
+        let receiver = UnixDatagram::bind(scratch.join("socket")).unwrap();
+        let attempts = |path: PathBuf| {
+            let (address, text) =
+                (local_address(path.as_os_str().as_bytes()), [IoSlice::new(b"x")]);
+            let (header, [near, _]) = (message(&address, &text, &[]), pair(SOCK_DGRAM).unwrap());
+            for number in 0..1100 {
+                if marked!(SYS_dup3, near, number, 0).is_ok() {
+                    _ = marked!(SYS_sendmsg, number, header.as_ptr(), MSG_DONTWAIT);
+                }
+            }
+        };
+        // A worker may not survive the loss of its own descriptors.
+        _ = SB.call(attempts, scratch.join("socket"));
+        receiver.set_nonblocking(true).unwrap();
+        assert_eq!(receiver.recv(&mut [0; 8]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+    }
+
+    #[test]
+    fn a_pair_carries_no_descriptor_of_the_hosts() {
+        const SO_PEERPIDFD: i32 = 77;
+        sandboxes!(CLOSED, OPEN.allow_network());
+        let scratch = Scratch::new();
+        let private =
+            sys!(SYS_fcntl, open_file(&scratch, O_CLOEXEC), F_DUPFD_CLOEXEC, 200).unwrap();
+        assert_eq!(pass_descriptor(private as u32), Ok(1));
+        for sandbox in [&CLOSED, &OPEN] {
+            assert!(sandbox.call(pass_descriptor, private as u32).unwrap().is_err());
+            let of_the_peer = |()| option(pair(SOCK_STREAM)?[0], SO_PEERPIDFD);
+            assert_eq!(sandbox.call(of_the_peer, ()).unwrap(), Err(EACCES));
+        }
+        assert_eq!(CLOSED.call(pass_descriptor, 1).unwrap(), Err(EACCES));
+    }
+
+    #[test]
+    fn a_network_socket_is_bound_and_sends_messages_as_outside() {
+        let steps = |_: PathBuf| {
+            let (socket, receiver) = (
+                sys!(SYS_socket, AF_INET, SOCK_DGRAM, 0).unwrap(),
+                UdpSocket::bind("127.0.0.1:0").unwrap(),
+            );
+            let address = |port: u16| {
+                [&(AF_INET as u16).to_ne_bytes()[..], &port.to_be_bytes(), &[127, 0, 0, 1], &[0; 8]]
+                    .concat()
+            };
+            let (any, to) = (address(0), address(receiver.local_addr().unwrap().port()));
+            let (text, mut bytes) = ([IoSlice::new(b"he"), IoSlice::new(b"llo")], [0; 8]);
+            let header = message(&to, &text, &[]);
+            let bound = [4, 129, 16, 16].map(|len| sys!(SYS_bind, socket, any.as_ptr(), len));
+            sys!(SYS_sendmsg, socket, header.as_ptr(), 0).unwrap();
+            (bound, receiver.recv(&mut bytes).unwrap(), bytes)
+        };
+        assert_as_outside!(steps, allow_network);
+    }
+);
