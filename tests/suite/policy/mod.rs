@@ -121,31 +121,27 @@ both_backends!(
         let attempts = |number: usize| {
             let mut buffer = [0usize; 32];
             let buffer = buffer.as_mut_ptr() as usize;
-            let own = system_call(libc::SYS_eventfd2, &[]).unwrap();
             let epoll = system_call(libc::SYS_epoll_create1, &[]).unwrap();
             let (rights, flags) = (libc::PROT_READ as usize, libc::MAP_SHARED as usize);
             [
                 system_call(libc::SYS_write, &[number, buffer, 1]),
                 system_call(libc::SYS_write, &[number | 1 << 32, buffer, 1]),
                 system_call(libc::SYS_read, &[number, buffer, 1]),
-                system_call(libc::SYS_read, &[0, buffer, 1]),
                 system_call(libc::SYS_fstat, &[number, buffer]),
                 system_call(libc::SYS_dup, &[number]),
                 system_call(libc::SYS_fcntl, &[number, libc::F_DUPFD as usize]),
                 system_call(libc::SYS_mmap, &[0, PAGE, rights, flags, number]),
                 system_call(libc::SYS_epoll_ctl, &[epoll, 1, number, buffer]),
-                system_call(libc::SYS_dup3, &[own, 1]),
-                system_call(libc::SYS_close, &[2]),
                 system_call(libc::SYS_close, &[number]),
             ]
         };
         for (index, answer) in SB.call(attempts, number).unwrap().into_iter().enumerate() {
             assert!(matches!(answer, Err(EBADF | EINVAL | EACCES)), "{index}: {answer:?}");
         }
-        // A worker has numbers of its own, so this may succeed there.
+        // A guest has numbers of its own.
         let replace =
             |number| system_call(libc::SYS_dup3, &[system_call(libc::SYS_eventfd2, &[])?, number]);
-        SB.call(replace, number).unwrap().ok();
+        assert_eq!(SB.call(replace, number).unwrap(), Ok(number));
         assert_eq!(system_call(libc::SYS_write, &[number, c"kept".as_ptr() as usize, 4]), Ok(4));
         assert_eq!(fs::read(scratch.join("file")).unwrap(), b"kept");
     }
@@ -161,7 +157,7 @@ both_backends!(
         assert_works(&SB);
         let before = Usage::now().descriptors;
         let (count, errno) = SB.call(hoard, ()).unwrap().expect("there is no limit");
-        assert!((256..280).contains(&count) && errno == EMFILE, "{count}, {errno}");
+        assert!((253..280).contains(&count) && errno == EMFILE, "{count}, {errno}");
         SB.call(|()| -> () { std::process::abort() }, ()).unwrap_err();
         assert_works(&SB);
         assert_eq!(Usage::now().descriptors, before);
