@@ -3,11 +3,13 @@
 mod refusals;
 mod backend;
 mod diagnosis;
+mod events;
 pub mod required_calls;
 #[allow(unsafe_code)] // copies a buffer for a forked child
 mod shared_memory;
 
 pub use backend::{Backend, Config, Control, Instance};
 pub use diagnosis::diagnose;
+pub use events::warn_of_lost_lock;
 pub use refusals::{GuestRefusals, Refusal, RefusalLog};
 pub use shared_memory::{SharedMemory, without_copies};

@@ -6,6 +6,7 @@
 
 use std::sync::Mutex;
 
+use sandgate_core::host::warn_of_lost_lock;
 use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::fork::PerProcess;
 use sandgate_core::os::lock;
@@ -63,6 +64,9 @@ pub fn close_later(file: Descriptor, host_lock: HostLock) {
     // Doubtful cases leave room for certain ones.
     if kept.len() < if host_lock == HostLock::Yes { MOST_KEPT } else { MOST_KEPT / 2 } {
         kept.push(file);
+    } else if host_lock == HostLock::Yes {
+        drop(kept);
+        warn_of_lost_lock();
     }
 }
 
