@@ -1,6 +1,7 @@
 //! The host's side of one worker.
 
 use std::io;
+use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use sandgate_core::fault::{Cause, FaultKind, Location, Outcome, Termination};
 use sandgate_core::host::{Config, Control, GuestRefusals, Instance, SharedMemory, diagnose};
 use sandgate_core::os::mapping::Mapping;
 use sandgate_core::os::memfd;
+use sandgate_core::policy::Switches;
 use sandgate_core::protocol::mailbox::{self, FIRST_VIEW};
 use sandgate_core::protocol::{Mailbox, ToGuest, ToHost};
 
@@ -77,7 +79,9 @@ impl WorkerInstance {
         turn::pass(mailbox.turn(), turn::WORKER);
 
         let (socket, theirs) = UnixStream::pair().map_err(failed("make a socket for a worker"))?;
-        let (relay, output) = OutputRelay::new().map_err(failed("make a socket for a worker"))?;
+        let has_network = config.policy.allows(Switches::NETWORK);
+        let (relay, output) =
+            OutputRelay::new(has_network).map_err(failed("make a socket for a worker"))?;
         let answer = server.connection.request::<SpawnReply>(
             &ServerRequest::Spawn { mailbox_size: size, ipc_name },
             &[file.as_fd(), theirs.as_fd(), output.as_fd()],
@@ -117,6 +121,10 @@ impl WorkerInstance {
             let sampler = MemorySampler::accept(&worker.socket, options.origin != Origin::Fresh)
                 .map_err(failed("measure a worker's memory"))?;
             worker.process.sampler.get_or_init(|| sampler);
+        }
+        // A lingering socket that the worker left in this queue would block the host's `close`.
+        if has_network {
+            worker.socket.shutdown(Shutdown::Read).map_err(failed("shut a worker's socket"))?;
         }
         Ok((mailbox, worker))
     }

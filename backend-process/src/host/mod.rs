@@ -8,6 +8,7 @@ mod exec;
 mod fork;
 mod launch;
 mod memory_usage;
+mod worker_socket;
 mod output;
 mod worker_process;
 mod instance;

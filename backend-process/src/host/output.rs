@@ -19,23 +19,27 @@ use rustix::fs::{OFlags, fcntl_getfl};
 use sandgate_core::os::Errno;
 use sandgate_core::os::threads::{self, Thread};
 
+use super::worker_socket::WorkerSocket;
 use crate::protocol::output::{ANSWER_SIZE, LARGEST_WRITE, OutputHeader, RESULT_SIZE};
 use crate::sys::descriptor::{self, StreamQuery};
 use crate::sys::{self, poll};
 use crate::wait::ATTEMPT_TIMEOUT;
 
 pub struct OutputRelay {
-    socket: Arc<UnixStream>,
+    socket: Arc<WorkerSocket>,
     /// The channel closes when the thread's work ends.
     thread: Option<(Thread, Receiver<()>)>,
 }
 
 impl OutputRelay {
     /// Returns the worker's end as well.
-    pub fn new() -> io::Result<(Self, OwnedFd)> {
+    pub fn new(has_network: bool) -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) =
             socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
-        Ok((Self { socket: Arc::new(ours.into()), thread: None }, theirs))
+        Ok((
+            Self { socket: Arc::new(WorkerSocket::new(ours.into(), has_network)), thread: None },
+            theirs,
+        ))
     }
 
     #[inline]

@@ -1,7 +1,8 @@
 //! Socket pairs, which must reach nothing but each other.
 
-use std::io::{self, IoSlice};
-use std::net::UdpSocket;
+use std::io::{self, IoSlice, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::os::fd::IntoRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
@@ -94,13 +95,33 @@ fn reach(name: Vec<u8>) -> usize {
     count
 }
 
-/// Returns the result of sending `number` over a pair.
-fn pass_descriptor(number: u32) -> Answer {
-    let ([near, _], text) = (pair(SOCK_STREAM)?, [IoSlice::new(b"x")]);
-    let rights = [20, 0, SOL_SOCKET as u32, SCM_RIGHTS as u32, number, 0];
+fn send_descriptor(socket: usize, number: usize) -> Answer {
+    let text = [IoSlice::new(b"x")];
+    let rights = [20, 0, SOL_SOCKET as u32, SCM_RIGHTS as u32, number as u32, 0];
     let mut header = message(&[], &text, &rights);
-    marked!(SYS_sendmsg, near, header.as_ptr(), 0)
-        .or_else(|_| marked!(SYS_sendmmsg, near, header.as_mut_ptr(), 1, 0))
+    marked!(SYS_sendmsg, socket, header.as_ptr(), MSG_NOSIGNAL)
+        .or_else(|_| marked!(SYS_sendmmsg, socket, header.as_mut_ptr(), 1, MSG_NOSIGNAL))
+}
+
+/// Sends `number` over a pair, and returns the copy that arrives.
+fn pass_descriptor(number: usize) -> Answer {
+    let ([near, far], mut byte, mut rights) = (pair(SOCK_STREAM)?, [0u8], [0u32; 6]);
+    let part = [byte.as_mut_ptr() as usize, 1];
+    let mut header = [0, 0, part.as_ptr() as usize, 1, rights.as_mut_ptr() as usize, 24, 0];
+    let passed = send_descriptor(near, number)
+        .and_then(|_| sys!(SYS_recvmsg, far, header.as_mut_ptr(), MSG_CMSG_CLOEXEC));
+    _ = (sys!(SYS_close, near), sys!(SYS_close, far));
+    passed.map(|_| rights[4] as usize)
+}
+
+/// A connection with unsent bytes, whose last `close` waits for an hour.
+fn lingering(address: std::net::SocketAddr) -> usize {
+    let (mut stream, for_an_hour) = (TcpStream::connect(address).unwrap(), [1, 3600]);
+    stream.set_nonblocking(true).unwrap();
+    while stream.write(&[0; 64 << 10]).is_ok() {}
+    let number = stream.into_raw_fd() as usize;
+    sys!(SYS_setsockopt, number, SOL_SOCKET, SO_LINGER, for_an_hour.as_ptr(), 8).unwrap();
+    number
 }
 
 both_backends!(
@@ -178,13 +199,46 @@ both_backends!(
         let scratch = Scratch::new();
         let private =
             sys!(SYS_fcntl, open_file(&scratch, O_CLOEXEC), F_DUPFD_CLOEXEC, 200).unwrap();
-        assert_eq!(pass_descriptor(private as u32), Ok(1));
+        assert!(pass_descriptor(private).is_ok());
         for sandbox in [&CLOSED, &OPEN] {
-            assert!(sandbox.call(pass_descriptor, private as u32).unwrap().is_err());
+            assert!(sandbox.call(pass_descriptor, private).unwrap().is_err());
             let of_the_peer = |()| option(pair(SOCK_STREAM)?[0], SO_PEERPIDFD);
             assert_eq!(sandbox.call(of_the_peer, ()).unwrap(), Err(EACCES));
         }
         assert_eq!(CLOSED.call(pass_descriptor, 1).unwrap(), Err(EACCES));
+    }
+
+    /// Beside the network, a worker can copy its own sockets to the host, and send descriptors over
+    /// them. If the discard waited for those to close, the test would hang.
+    #[test]
+    fn a_lingering_socket_that_is_sent_to_the_host_does_not_hold_up_a_discard() {
+        sandboxes!(SB.allow_network());
+        let plant = |address: std::net::SocketAddr| {
+            let is_local_socket = |copy: &usize| option(*copy, SO_DOMAIN) == Ok(AF_UNIX);
+            let copies = (0..300).rev().flat_map(pass_descriptor).filter(is_local_socket);
+            for socket in copies.take(8) {
+                let stream = lingering(address);
+                if send_descriptor(socket, stream).is_ok() {
+                    sys!(SYS_close, stream).unwrap();
+                }
+            }
+        };
+        let never_reads = TcpListener::bind("127.0.0.1:0").unwrap();
+        SB.call(plant, never_reads.local_addr().unwrap()).unwrap();
+        crash(&SB);
+        assert_works(&SB);
+    }
+
+    #[test]
+    fn closing_a_range_of_lingering_sockets_times_out() {
+        sandboxes!(SB.allow_network().timeout(std::time::Duration::from_secs(2)));
+        let close_all = |address| {
+            let [first, .., last] = [address; 4].map(lingering);
+            sys!(SYS_close_range, first, last, 0).or_else(|_| sys!(SYS_close, first))
+        };
+        let never_reads = TcpListener::bind("127.0.0.1:0").unwrap();
+        let result = SB.call(close_all, never_reads.local_addr().unwrap());
+        assert_eq!(kind_of(result), FaultKind::Timeout);
     }
 
     #[test]
