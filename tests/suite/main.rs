@@ -20,6 +20,8 @@ mod fresh_guests;
 mod gates;
 mod guest_process;
 mod guest_descriptors;
+mod guest_signal_limits;
+mod guest_signals;
 mod guest_threads;
 mod guest_variables;
 mod handles;

@@ -236,8 +236,10 @@ fn a_worker_cannot_direct_its_output_at_another_descriptor() {
         write((2, "\n".into())).unwrap();
         let request = [libc::SYS_write as usize, descriptor, 0, usize::MAX];
         let mark = sandgate_core::os::syscall::MARK as usize;
-        let args = [1, request.as_ptr() as usize, size_of_val(&request), 0, 0, mark];
-        system_call(libc::SYS_write, &args).unwrap();
+        let parts = [request.as_ptr() as usize, size_of_val(&request)];
+        let send =
+            |to| system_call(libc::SYS_writev, &[to, parts.as_ptr() as usize, 1, 0, 0, mark]);
+        assert!((256..1024).any(|hidden| send(hidden).is_ok()));
         // This gets the answer to the request above.
         write((2, "\n".into()))
     };

@@ -14,7 +14,8 @@ use sandgate_core::os::{Errno, seccomp};
 
 use super::child::ChildProcess;
 use crate::bpf::{Assembler, IF_EQUAL, LOAD, NUMBER};
-use crate::sys::signals::{self, SignalHandler, SignalInfo};
+use crate::sys::signal_frame::SignalFrame;
+use crate::sys::signals::{self, SignalHandler};
 use crate::sys::{process, registers};
 use crate::wait::{self, RESPONSE_TIMEOUT};
 
@@ -88,8 +89,8 @@ struct ReportFutex;
 
 // SAFETY: it makes one atomic store, and ends the process.
 unsafe impl SignalHandler for ReportFutex {
-    fn handle(_: i32, _: &SignalInfo, machine: &mut libc::mcontext_t) {
-        let [futex, ..] = registers::syscall_arguments(machine);
+    fn handle(_: i32, frame: &mut SignalFrame) {
+        let [futex, ..] = registers::syscall_arguments(frame.machine());
         if let Some(report) = REPORT.get() {
             report.store(futex, SeqCst);
         }

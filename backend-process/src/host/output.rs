@@ -4,7 +4,7 @@
 //! It is not the caller's thread, which must stay free to time out while a write blocks. It blocks
 //! the host's signals, so `SIGPIPE` and `SIGXFSZ` reach the guest as errors only.
 
-use std::io::{self, Read};
+use std::io::{self, PipeWriter, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -19,6 +19,7 @@ use rustix::fs::{OFlags, fcntl_getfl};
 use sandgate_core::os::Errno;
 use sandgate_core::os::threads::{self, Thread};
 
+use super::output_pipes::OutputPipes;
 use super::worker_socket::WorkerSocket;
 use crate::protocol::output::{ANSWER_SIZE, LARGEST_WRITE, OutputHeader, RESULT_SIZE};
 use crate::sys::descriptor::{self, StreamQuery};
@@ -73,7 +74,10 @@ impl Drop for OutputRelay {
 
 fn serve_output(mut socket: &UnixStream) {
     let mut request = vec![0; size_of::<OutputHeader>() + LARGEST_WRITE];
+    let mut pipes = OutputPipes::default();
+    let write_some = move |stream: BorrowedFd<'_>, bytes: &[u8]| write(socket, stream, bytes);
     loop {
+        pipes.serve_until_request(socket.as_fd(), &write_some);
         let len = match socket.read(&mut request) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             received => received.unwrap_or(0),
@@ -83,16 +87,31 @@ fn serve_output(mut socket: &UnixStream) {
             return;
         };
         let header = bytemuck::pod_read_unaligned(header);
-        let mut answer = [0; ANSWER_SIZE];
-        let (result, size) = match carry_out(socket, header, bytes, &mut answer) {
+        pipes.drain(&write_some);
+        let (mut answer, mut pipe) = ([0; ANSWER_SIZE], None);
+        let [number, stream, _]: OutputHeader = header;
+        let result = match number as i64 {
+            libc::SYS_fsync => Ok((pipes.count(), 0)),
+            libc::SYS_dup => {
+                open_pipe(&mut pipes, stream).map(|end| pipe = Some(end)).and(Ok((0, 0)))
+            }
+            _ => carry_out(socket, header, bytes, &mut answer),
+        };
+        let (result, size) = match result {
             Ok((result, record)) => (result as isize, RESULT_SIZE + record),
             Err(errno) => (-errno as isize, RESULT_SIZE),
         };
         answer[..RESULT_SIZE].copy_from_slice(&result.to_ne_bytes());
-        if sys::socket::send(socket, &answer[..size], &[], MsgFlags::empty()).is_err() {
+        let pipe = pipe.as_ref().map(AsFd::as_fd);
+        if sys::socket::send(socket, &answer[..size], pipe.as_slice(), MsgFlags::empty()).is_err() {
             return;
         }
     }
+}
+
+fn open_pipe(pipes: &mut OutputPipes, stream: usize) -> Result<PipeWriter, Errno> {
+    descriptor::output_stream(stream).ok_or(libc::EBADF)?;
+    pipes.open(stream).map_err(|error| error.raw_os_error().unwrap_or(libc::EMFILE))
 }
 
 /// Returns the call's result, and the size of the record that it has put in `answer`.
@@ -106,6 +125,7 @@ fn carry_out(
     let query = match (number as i64, request as libc::Ioctl) {
         (libc::SYS_write, _) => return Ok((write(socket, stream, bytes)?, 0)),
         (libc::SYS_fstat, _) => StreamQuery::Stat,
+        (libc::SYS_fcntl, _) => StreamQuery::Flags,
         (libc::SYS_ioctl, libc::TCGETS) => StreamQuery::Termios,
         (libc::SYS_ioctl, libc::TCGETS2) => StreamQuery::Termios2,
         (libc::SYS_ioctl, libc::TIOCGWINSZ) => StreamQuery::WindowSize,

@@ -1,9 +1,12 @@
 //! A worker's stdout and stderr. The host carries out each call on them, on its own descriptors.
 //!
 //! A copy of the host's descriptors would go stale when the host redirects or closes them, and a
-//! worker could read from or truncate one that it was sent later. So a worker has a socket at both
-//! numbers. It sends an [`OutputHeader`] followed by the bytes to write, and gets the call's result
+//! worker could read from or truncate one that it was sent later. So a worker has a socket for
+//! both. It sends an [`OutputHeader`] followed by the bytes to write, and gets the call's result
 //! followed by the record that the kernel filled in.
+//!
+//! For `dup` it gets a pipe that leads to the stream. For `fsync` it gets the number of such pipes
+//! that are open, once the host has emptied them.
 
 use crate::sys::descriptor::LARGEST_RECORD;
 

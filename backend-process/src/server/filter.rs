@@ -15,14 +15,15 @@ use crate::bpf::{
     AND, ARCHITECTURE, Assembler, FIRST_ARGUMENT, HIGH_HALF, IF_AT_LEAST, IF_EQUAL, INSTRUCTION,
     LOAD, Label, NATIVE, NUMBER,
 };
+use crate::worker::{DescriptorLayout, Hidden, OWN_ID};
 
 /// What the filter depends on besides the table.
 pub struct FilterConfig {
     pub switches: Switches,
     /// Whether Landlock holds the calls that take a path.
     pub files: bool,
-    /// The worker's socket, which is not the guest's to use.
-    pub socket: i32,
+    /// Where the descriptors are that are not the guest's to use.
+    pub descriptors: DescriptorLayout,
     /// Whether the worker talks through ipc-channel, which makes a socket pair for each long
     /// message.
     pub ipc_channel: bool,
@@ -38,6 +39,8 @@ struct WordTest {
     values: Vec<u32>,
     /// Whether the masked word must be among the values, or must not.
     among: bool,
+    /// Whether the word counts as none of the values when the mark is in the half above it.
+    yields_to_mark: bool,
 }
 
 /// Of a call's cases, the first whose tests all pass decides. If none does, the call traps.
@@ -52,6 +55,7 @@ fn argument(index: usize, mask: i32, values: &[i32], among: bool) -> WordTest {
         mask: mask as u32,
         values: values.iter().map(|value| *value as u32).collect(),
         among,
+        yields_to_mark: false,
     }
 }
 
@@ -59,10 +63,24 @@ fn only_bits(index: usize, bits: i32) -> WordTest {
     argument(index, !bits, &[0], true)
 }
 
+/// A test for 1 and 2, whose calls the supervisor must see unless it has marked the number. What a
+/// worker really has there is harmless.
+fn standard_output(index: usize, among: bool) -> WordTest {
+    WordTest { yields_to_mark: true, ..argument(index, !0, &[1, 2], among) }
+}
+
+fn hidden(index: usize, which: &[Hidden], config: &FilterConfig) -> WordTest {
+    let numbers = Vec::from_iter(which.iter().map(|which| config.descriptors.number(*which)));
+    argument(index, !0, &numbers, true)
+}
+
 fn tests(check: Check, config: &FilterConfig) -> Option<Vec<WordTest>> {
     Some(match check {
-        Check::Own(at) => vec![argument(at, !0, &[0, 1, 2, config.socket], false)],
-        Check::Output(at) => vec![argument(at, !0, &[1, 2], true)],
+        Check::Own(at) => vec![
+            argument(at, -DescriptorLayout::HIDDEN, &[config.descriptors.first_hidden], false),
+            standard_output(at, false),
+        ],
+        Check::Output(at) => vec![standard_output(at, true)],
         Check::OneOf(at, values) => vec![argument(at, !0, values, true)],
         Check::Null(at) => {
             let low = argument(at, !0, &[0], true);
@@ -86,11 +104,9 @@ fn admission(action: Action, config: &FilterConfig) -> Option<Vec<WordTest>> {
         Action::Allow | Action::Descriptors(_) | Action::Memory(_) | Action::Thread(_) => {
             Some(vec![])
         }
-        Action::Supervise(S::SYS_exit | S::SYS_exit_group | S::SYS_write | S::SYS_writev) => {
-            Some(vec![marked()])
-        }
-        Action::Signals(SignalCall::SYS_pause) => Some(vec![]),
-        Action::Signals(_) | Action::Sockets(_) => None,
+        Action::Supervise(S::SYS_exit | S::SYS_exit_group) => Some(vec![marked()]),
+        Action::Signals(which) => signal_admission(which),
+        Action::Sockets(_) => None,
         Action::Files(_) if !config.files => None,
         Action::Files(P::SYS_openat) => Some(vec![
             marked(),
@@ -118,17 +134,49 @@ fn admission(action: Action, config: &FilterConfig) -> Option<Vec<WordTest>> {
     }
 }
 
+fn signal_admission(which: SignalCall) -> Option<Vec<WordTest>> {
+    use SignalCall as S;
+    let to_itself = |signal: usize| {
+        let supervised = [libc::SIGKILL, libc::SIGSTOP];
+        vec![argument(0, !0, &[OWN_ID], true), argument(signal, !0, &supervised, false)]
+    };
+    match which {
+        S::SYS_rt_sigaction | S::SYS_rt_sigprocmask | S::SYS_sigaltstack | S::SYS_timer_create => {
+            Some(vec![marked()])
+        }
+        S::SYS_kill | S::SYS_rt_sigqueueinfo => Some(to_itself(1)),
+        S::SYS_tgkill | S::SYS_rt_tgsigqueueinfo => Some(to_itself(2)),
+        // A filter cannot tell whose thread `tkill` names.
+        S::SYS_tkill | S::SYS_rt_sigreturn => None,
+        S::SYS_alarm
+        | S::SYS_getitimer
+        | S::SYS_pause
+        | S::SYS_rt_sigpending
+        | S::SYS_rt_sigsuspend
+        | S::SYS_rt_sigtimedwait
+        | S::SYS_setitimer
+        | S::SYS_signalfd
+        | S::SYS_signalfd4
+        | S::SYS_timer_delete
+        | S::SYS_timer_getoverrun
+        | S::SYS_timer_gettime
+        | S::SYS_timer_settime => Some(vec![]),
+    }
+}
+
 /// What the worker needs to return from its handler and to talk to the host, whatever the table
 /// says.
 fn runtime_exceptions(number: i64, config: &FilterConfig) -> Vec<Vec<WordTest>> {
     let supervisor = match number {
-        libc::SYS_recvmsg => Some(vec![marked(), argument(0, !0, &[config.socket, 1], true)]),
-        libc::SYS_rt_sigreturn => Some(Vec::from_iter(config.sigreturn.map(|at| WordTest {
-            offset: INSTRUCTION,
-            mask: !0,
-            values: vec![at as u32],
-            among: true,
-        }))),
+        libc::SYS_recvmsg => {
+            Some(vec![marked(), hidden(0, &[Hidden::Link, Hidden::Output], config)])
+        }
+        libc::SYS_writev => Some(vec![marked(), hidden(0, &[Hidden::Output], config)]),
+        libc::SYS_rt_sigreturn => Some(Vec::from_iter(
+            config
+                .sigreturn
+                .map(|at| WordTest { offset: INSTRUCTION, ..argument(0, !0, &[at as i32], true) }),
+        )),
         _ => None,
     };
     let is_channel = config.ipc_channel && number == libc::SYS_sendmsg;
@@ -142,6 +190,10 @@ fn cases<'a>(
     rules: impl Iterator<Item = &'a Rule>,
     config: &FilterConfig,
 ) -> Vec<FilterCase> {
+    // It would reach the hidden descriptors.
+    if number == libc::SYS_close_range {
+        return Vec::new();
+    }
     let needs = runtime_exceptions(number, config).into_iter();
     let mut cases: Vec<_> = needs.map(|tests| FilterCase { tests, allowed: true }).collect();
     // With the channel's `sendmsg`, a datagram pair could send to any local address.
@@ -170,6 +222,12 @@ fn cases<'a>(
 fn compile_tests(code: &mut Assembler, tests: &[WordTest], passed: Label, failed: Label) -> Label {
     tests.iter().rfold(passed, |passed, test| {
         let (found, not_found) = if test.among { (passed, failed) } else { (failed, passed) };
+        let found = if test.yields_to_mark {
+            let compare = code.branch(IF_EQUAL, MARK, not_found, found);
+            code.step(LOAD, test.offset + HIGH_HALF, compare)
+        } else {
+            found
+        };
         let compare = test
             .values
             .iter()

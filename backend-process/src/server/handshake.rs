@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -19,10 +19,11 @@ use super::workers::WorkerTable;
 use super::{lockdown, signals, stdio};
 use crate::protocol::fingerprint;
 use crate::protocol::server::{FileEnforcement, HandshakeReply, ServerConfig, ServerInfo};
+use crate::sys::signals::sigreturn_address;
 use crate::sys::stack::GuardedStack;
 use crate::sys::stack_bounds;
 use crate::transport::framing;
-use crate::worker::{STACK_GUARD, WorkerConfig};
+use crate::worker::{self, DescriptorLayout, STACK_GUARD, WorkerConfig};
 
 /// Stack for the call loop's own frames.
 const OWN_FRAMES: usize = 64 << 10;
@@ -34,11 +35,12 @@ pub fn run_server(socket: UnixStream, construct: impl FnOnce() -> io::Result<()>
     let _ = catch_unwind(AssertUnwindSafe(|| -> io::Result<()> {
         let (config, _): (ServerConfig, _) = framing::receive(&socket)?;
         let (host_id, pidfds) = (config.host_id, config.pidfds);
-        let prepared = prepare(&config, construct).and_then(|(info, signalfd)| {
-            let for_workers = prepare_workers(config, info.files, socket.as_raw_fd())
-                .map_err(|error| format!("cannot map the guest's stack: {error}"))?;
-            Ok((info, signalfd, for_workers))
-        });
+        let prepared =
+            prepare(&config, &socket, construct).and_then(|(info, signalfd, descriptors)| {
+                let for_workers = prepare_workers(config, info.files, descriptors)
+                    .map_err(|error| format!("cannot map the guest's stack: {error}"))?;
+                Ok((info, signalfd, for_workers))
+            });
         match prepared {
             Ok((info, signalfd, (worker_config, stack))) => {
                 framing::send(&socket, &HandshakeReply::Ok(info), &[])?;
@@ -52,11 +54,12 @@ pub fn run_server(socket: UnixStream, construct: impl FnOnce() -> io::Result<()>
     exit_now(0)
 }
 
-/// Returns the server's signalfd as well.
+/// Returns the server's signalfd as well, and the place for its workers' descriptors.
 fn prepare(
     config: &ServerConfig,
+    socket: &UnixStream,
     construct: impl FnOnce() -> io::Result<()>,
-) -> Result<(ServerInfo, File), String> {
+) -> Result<(ServerInfo, File, DescriptorLayout), String> {
     if config.fingerprint != fingerprint() {
         return Err(
             "the program or library on disk is not the build that is running; restart the program"
@@ -71,38 +74,42 @@ fn prepare(
     construct().map_err(|error| format!("cannot list the host's files in /proc: {error}"))?;
     stdio::discard_output();
     let code = loaded_code().map_err(|error| format!("cannot read /proc: {error}"))?;
+    worker::signals::adopt_handlers();
     let signalfd =
         signals::open_signalfd().map_err(|error| format!("cannot watch the host: {error}"))?;
+    let descriptors = lockdown::limit_descriptors(&[socket.as_raw_fd(), signalfd.as_raw_fd()])?;
     let files = lockdown::confine_server(config)?;
-    Ok((ServerInfo { code, files }, signalfd))
+    Ok((ServerInfo { code, files }, signalfd, descriptors))
 }
 
 /// Does once what each worker would otherwise have to.
 fn prepare_workers(
     config: ServerConfig,
     files: FileEnforcement,
-    socket: RawFd,
+    descriptors: DescriptorLayout,
 ) -> io::Result<(&'static WorkerConfig, GuardedStack)> {
     let stack_size = config.stack_size + OWN_FRAMES;
     let stack = GuardedStack::new(STACK_GUARD, stack_size)?.keep_apart()?;
     let bottom = stack.guard_start() + STACK_GUARD;
     stack_bounds::declare(&(bottom..bottom + stack_size))?;
-    let sigreturn = signals::install_supervisor()?;
+    let signal_stack = signals::install_supervisor(config.policy.switches)?;
     let filter = filter::compile(&FilterConfig {
         switches: config.policy.switches,
         files: files != FileEnforcement::Refused,
-        socket,
-        sigreturn,
+        descriptors,
+        sigreturn: sigreturn_address(Signal::SIGSYS),
         ipc_channel: config.ipc_channel,
     });
     let worker_config = WorkerConfig {
         guest: config.guest,
         policy: config.policy,
         files,
-        socket,
+        descriptors,
         server_id: std::process::id(),
         guard_start: stack.guard_start(),
         process: ProcessState::new(stack_size),
+        stack_top: stack.top(),
+        signal_stack,
         filter,
     };
     Ok((Box::leak(Box::new(worker_config)), stack))

@@ -1,6 +1,7 @@
 //! The limits that the server takes on, so that every worker inherits them.
 
 use std::io;
+use std::os::fd::RawFd;
 
 use landlock::{
     ABI, Access, AccessFs, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr,
@@ -9,29 +10,45 @@ use landlock::{
 use nix::sys::prctl::{set_dumpable, set_no_new_privs};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sandgate_core::os::{Errno, attributes, seccomp};
+use sandgate_core::policy::Policy;
 use sandgate_core::policy::process::RESOURCES;
-use sandgate_core::policy::{MAX_DESCRIPTORS, Policy};
 
 use crate::protocol::server::{FileEnforcement, ServerConfig};
 use crate::sys::{credentials, descriptor};
+use crate::worker::DescriptorLayout;
 
 /// The first version of Landlock that also holds truncation.
 const LANDLOCK: ABI = ABI::V3;
 
-pub fn confine_server(config: &ServerConfig) -> Result<FileEnforcement, String> {
-    let failed = |step: &'static str| {
-        move |error: nix::Error| format!("cannot {step}: {}", io::Error::from(error))
-    };
-    let inherited = descriptor::list_open()
+/// Timers and queued signals count against a limit that all the user's processes share.
+const MOST_QUEUED_SIGNALS: u64 = 4096;
+
+fn failed(step: &'static str) -> impl Fn(nix::Error) -> String {
+    move |error| format!("cannot {step}: {}", io::Error::from(error))
+}
+
+fn set_limit(resource: Resource, limit: u64) -> Result<(), String> {
+    setrlimit(resource, limit, limit).map_err(failed("set a limit"))
+}
+
+/// Leaves room for a guest's descriptors and the hidden ones. Workers close the `servers_own`.
+pub fn limit_descriptors(servers_own: &[RawFd]) -> Result<DescriptorLayout, String> {
+    let mut kept = descriptor::list_open()
         .map_err(|error| format!("cannot count its descriptors: {error}"))?;
-    // The inherited ones, the five that a spawn needs, and the guest's own.
-    let descriptors = (inherited.len() + 5 + MAX_DESCRIPTORS) as u64;
     let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE).map_err(failed("read a limit"))?;
-    for (resource, limit) in
-        [(Resource::RLIMIT_NOFILE, descriptors.min(hard_limit)), (Resource::RLIMIT_CORE, 0)]
-    {
-        setrlimit(resource, limit, limit).map_err(failed("set a limit"))?;
-    }
+    kept.retain(|number| descriptor::is_open(*number) && !servers_own.contains(number));
+    let layout = DescriptorLayout::plan(&kept, hard_limit)
+        .ok_or("the limit on descriptors leaves a worker no room")?;
+    // Each worker lowers its own. The limit also bounds the user's descriptors in flight, and those
+    // that a guest sends to itself must not keep the server from sending any.
+    set_limit(Resource::RLIMIT_NOFILE, hard_limit)?;
+    Ok(layout)
+}
+
+pub fn confine_server(config: &ServerConfig) -> Result<FileEnforcement, String> {
+    let (queued, _) = getrlimit(Resource::RLIMIT_SIGPENDING).map_err(failed("read a limit"))?;
+    set_limit(Resource::RLIMIT_SIGPENDING, (queued / 2).min(MOST_QUEUED_SIGNALS))?;
+    set_limit(Resource::RLIMIT_CORE, 0)?;
     cap_limits().map_err(|errno| failed("set a limit")(nix::Error::from_raw(errno)))?;
     set_no_new_privs().map_err(failed("give up new privileges"))?;
     // Before the probes below, whose children may be killed.

@@ -1,4 +1,4 @@
-//! The server's signals, and the handler that its workers inherit.
+//! The server's signals, and the handlers that its workers inherit.
 
 use std::fs::File;
 use std::io;
@@ -7,19 +7,21 @@ use std::os::fd::OwnedFd;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SaFlags, SigSet, SigmaskHow, Signal, sigprocmask};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use sandgate_core::os::signals::SYNCHRONOUS;
+use sandgate_core::policy::Switches;
 
-use crate::sys::signals::{self, Disposition, SignalHandler, SignalInfo};
+use crate::sys::signal_frame::{SignalFrame, SignalStack};
+use crate::sys::signals::{self, Action, Disposition, LAST_SIGNAL, SignalHandler, bit};
 use crate::sys::stack::GuardedStack;
-use crate::worker::Supervisor;
+use crate::worker::{self, Supervisor};
 
 /// Arrives when a worker ends, and when the host's thread that started the server does.
 const WAKE_UP: Signal = Signal::SIGCHLD;
 
 /// Drops the host's handlers. Rust's start-up has not run, so `SIGPIPE` is ignored here.
 pub fn reset() {
-    const LAST_SIGNAL: i32 = 64;
-    for signal in 1..=LAST_SIGNAL {
+    /// glibc installs its handlers for these once, and a forked copy remembers that it has.
+    const GLIBCS: [i32; 2] = [32, 33];
+    for signal in (1..=LAST_SIGNAL).filter(|signal| !GLIBCS.contains(signal)) {
         let disposition = match signal {
             libc::SIGPIPE | libc::SIGXFSZ => Disposition::Ignore,
             _ => Disposition::Default,
@@ -42,17 +44,21 @@ struct PassToMainThread;
 
 // SAFETY: it only makes system calls, and they leave `errno` alone.
 unsafe impl SignalHandler for PassToMainThread {
-    fn handle(signal: i32, _: &SignalInfo, _: &mut libc::mcontext_t) {
+    fn handle(signal: i32, _: &mut SignalFrame) {
         signals::signal_main_thread(signal);
     }
 }
 
-/// Returns the address behind the system call that the handler returns through, where that is
-/// known.
-pub fn install_supervisor() -> io::Result<Option<usize>> {
-    GuardedStack::new(64 << 10, 256 << 10)?.use_for_signals()?;
-    for signal in SYNCHRONOUS {
-        signals::set_handler::<Supervisor>(signal, SaFlags::SA_ONSTACK | SaFlags::SA_NODEFER)?;
-    }
-    Ok(signals::sigreturn_address(Signal::SIGSYS))
+/// Returns the main thread's signal stack.
+pub fn install_supervisor(switches: Switches) -> io::Result<SignalStack> {
+    let stack = GuardedStack::new(64 << 10, 256 << 10)?.use_for_signals()?;
+    // First through libc, to learn how a handler returns.
+    signals::set_handler::<Supervisor>(Signal::SIGSYS, SaFlags::empty())?;
+    // It stays on the guest's stack: a signal stack of the guest's may be too small for it, and a
+    // handler that interrupts it must find the stack that it would without it.
+    Action::of::<Supervisor>(libc::SA_NODEFER | libc::SA_RESTART, !bit(libc::SIGSYS))
+        .install(libc::SIGSYS)
+        .and_then(|()| worker::signals::install_actions(switches))
+        .map_err(io::Error::from_raw_os_error)?;
+    Ok(stack)
 }

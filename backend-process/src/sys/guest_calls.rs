@@ -37,6 +37,27 @@ pub unsafe fn issue(call: &Syscall) -> Result<usize, Errno> {
     unsafe { syscall::plain(call.number, args) }
 }
 
+/// Issues a call that a worker's filter admits only with the mark.
+///
+/// # Safety
+/// The call must be sound with these arguments.
+pub unsafe fn issue_marked(call: &Syscall) -> Result<usize, Errno> {
+    let [args @ .., _] = call.args;
+    // SAFETY: passed on to the caller.
+    unsafe { syscall::marked(call.number, args) }
+}
+
+/// Issues a call with all six arguments. A thread may be cancelled in it, which Rust allows only in
+/// a function that has nothing to clean up, so it is never a part of another.
+///
+/// # Safety
+/// The call must be sound with these arguments.
+#[inline(never)]
+pub unsafe fn issue_cancellable(call: &Syscall) -> usize {
+    // SAFETY: passed on to the caller.
+    unsafe { syscall::raw(call.number, call.args) as usize }
+}
+
 /// Ends the calling thread of a worker, past its filter.
 ///
 /// # Safety

@@ -19,7 +19,9 @@ pub mod socket;
 #[allow(unsafe_code)] // C's streams and exit handlers
 pub mod c_stdio;
 pub mod registers;
-#[allow(unsafe_code)] // installs handlers, and reads the kernel's signal frame
+#[allow(unsafe_code)] // reads and changes the kernel's signal frame
+pub mod signal_frame;
+#[allow(unsafe_code)] // installs handlers
 pub mod signals;
 #[allow(unsafe_code)] // switches stacks
 pub mod stack;

@@ -4,22 +4,27 @@ use std::ffi::{c_int, c_void};
 use std::{io, ptr};
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
-use sandgate_core::os::signals::KernelAction;
+use sandgate_core::os::signals::{KernelAction, SYNCHRONOUS};
 use sandgate_core::os::{Errno, syscall};
 
-/// The kernel's `siginfo_t`, as far as a fault or a `SIGSYS` fills it in.
-#[repr(C)]
-pub struct SignalInfo {
-    pub signal: i32,
-    _errno: i32,
-    /// `si_code`. Up to 0, a process has sent the signal.
-    pub code: i32,
-    /// The address that faulted.
-    pub address: usize,
-    /// For `SIGSYS`, the call's number.
-    pub syscall: i32,
-    /// For `SIGSYS`, the call's `AUDIT_ARCH_*`.
-    pub architecture: u32,
+use super::signal_frame::SignalFrame;
+
+pub const LAST_SIGNAL: i32 = 64;
+/// x86-64 runs no handler without it, even one that never returns.
+pub const SA_RESTORER: i32 = 0x0400_0000;
+
+/// The signals that a worker needs for itself: those for faults, and `SIGSYS`.
+pub const RESERVED: u64 = {
+    let (mut set, mut signals) = (0, SYNCHRONOUS.as_slice());
+    while let [signal, later @ ..] = signals {
+        (set, signals) = (set | bit(*signal as i32), later);
+    }
+    set
+};
+
+/// A signal's place in a mask.
+pub const fn bit(signal: i32) -> u64 {
+    1 << (signal - 1)
 }
 
 /// Code that runs when a signal arrives.
@@ -27,13 +32,13 @@ pub struct SignalInfo {
 /// # Safety
 /// `handle` must be sound wherever the signals that it is installed for can interrupt a thread.
 pub unsafe trait SignalHandler {
-    /// The thread goes on with the registers in `machine`.
-    fn handle(signal: i32, info: &SignalInfo, machine: &mut libc::mcontext_t);
+    fn handle(signal: i32, frame: &mut SignalFrame);
 }
 
 /// Installs `H` through libc.
 pub fn set_handler<H: SignalHandler>(signal: Signal, flags: SaFlags) -> io::Result<()> {
-    let action = SigAction::new(SigHandler::SigAction(enter::<H>), flags, SigSet::empty());
+    let action =
+        SigAction::new(SigHandler::SigAction(enter_to_return::<H>), flags, SigSet::empty());
     // SAFETY: `H` promises to be sound in a handler, and the old action is dropped unused.
     unsafe { sigaction(signal, &action) }?;
     Ok(())
@@ -41,26 +46,55 @@ pub fn set_handler<H: SignalHandler>(signal: Signal, flags: SaFlags) -> io::Resu
 
 /// Installs an `H` that never returns. It is raw, because a wrapper of libc's `sigaction` may lock.
 pub fn set_final_handler<H: SignalHandler>(signal: Signal) -> Result<(), Errno> {
-    /// x86-64 runs no handler without it, even one that never returns.
-    const SA_RESTORER: i32 = 0x0400_0000;
     let (handler, flags) =
         (enter::<H> as *const () as usize, (libc::SA_SIGINFO | SA_RESTORER) as u64);
-    swap_action(signal as i32, Some(KernelAction { handler, flags, ..Default::default() }))
-        .map(drop)
+    Action(KernelAction { handler, flags, ..Default::default() }).install(signal as i32)
 }
 
-extern "C" fn enter<H: SignalHandler>(
+/// An action that names no code, or that of a [`SignalHandler`].
+pub struct Action(KernelAction);
+
+impl Action {
+    /// `H` returns the way that the handler for `SIGSYS` does, which [`set_handler`] must have
+    /// installed. A thread may be cancelled while it runs.
+    pub fn of<H: SignalHandler>(flags: i32, mask: u64) -> Self {
+        let model = action_of(libc::SIGSYS).unwrap_or_default();
+        let flags = flags & !SA_RESTORER | model.flags as i32 & SA_RESTORER | libc::SA_SIGINFO;
+        let handler = enter::<H> as *const () as usize;
+        Self(KernelAction { handler, flags: (flags as u32).into(), mask, ..model })
+    }
+
+    pub fn install(self, signal: i32) -> Result<(), Errno> {
+        swap_action(signal, Some(self.0)).map(drop)
+    }
+}
+
+impl From<Disposition> for Action {
+    fn from(disposition: Disposition) -> Self {
+        let handler = match disposition {
+            Disposition::Default => libc::SIG_DFL,
+            Disposition::Ignore => libc::SIG_IGN,
+        };
+        Self(KernelAction { handler, ..Default::default() })
+    }
+}
+
+extern "C" fn enter_to_return<H: SignalHandler>(
+    signal: c_int,
+    info: *mut libc::siginfo_t,
+    context: *mut c_void,
+) {
+    enter::<H>(signal, info, context);
+}
+
+extern "C-unwind" fn enter<H: SignalHandler>(
     signal: c_int,
     info: *mut libc::siginfo_t,
     context: *mut c_void,
 ) {
     clear_alignment_check();
-    // SAFETY: only the kernel calls this function, with two separate records on this thread's
-    // signal frame. A `SignalInfo` is integers, and lies within the first.
-    let (info, machine) = unsafe {
-        (&*info.cast::<SignalInfo>(), &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext)
-    };
-    H::handle(signal, info, machine);
+    // SAFETY: these come from the kernel, as this function is used only as a handler.
+    H::handle(signal, &mut unsafe { SignalFrame::new(info, context) });
 }
 
 /// A guest may have left the flag on. The handler's return restores it.
@@ -85,18 +119,27 @@ pub enum Disposition {
 
 /// Takes any number, even those that glibc keeps for itself or that nix has no name for.
 pub fn set_disposition(signal: i32, disposition: Disposition) {
-    let handler = match disposition {
-        Disposition::Default => libc::SIG_DFL,
-        Disposition::Ignore => libc::SIG_IGN,
-    };
-    let _ = swap_action(signal, Some(KernelAction { handler, ..Default::default() }));
+    let _ = Action::from(disposition).install(signal);
+}
+
+pub fn action_of(signal: i32) -> Result<KernelAction, Errno> {
+    swap_action(signal, None)
+}
+
+/// Changes this thread's mask, past a worker's filter, and returns the old one.
+pub fn change_mask(how: i32, signals: u64) -> u64 {
+    let mut old = 0u64;
+    let args = [how as usize, &raw const signals as usize, &raw mut old as usize, size_of::<u64>()];
+    // SAFETY: both pointers are to live 64-bit sets.
+    let _ = unsafe { syscall::marked(libc::SYS_rt_sigprocmask, args) };
+    old
 }
 
 /// The address behind the system call that `signal`'s handler returns through, where that is known.
 pub fn sigreturn_address(signal: Signal) -> Option<usize> {
     /// `mov rax, SYS_rt_sigreturn; syscall`.
     const RESTORER_SIZE: usize = 9;
-    let restorer = swap_action(signal as i32, None).unwrap_or_default().restorer;
+    let restorer = action_of(signal as i32).unwrap_or_default().restorer;
     cfg!(target_arch = "x86_64").then_some(restorer + RESTORER_SIZE)
 }
 
@@ -106,13 +149,18 @@ fn swap_action(signal: i32, new: Option<KernelAction>) -> Result<KernelAction, E
     let args = [signal as usize, new as usize, &raw mut old as usize, size_of_val(&old.mask)];
     // SAFETY: both pointers are null or to live records. In this file a new action names no code,
     // or that of a `SignalHandler`.
-    unsafe { syscall::plain(libc::SYS_rt_sigaction, args) }?;
+    unsafe { syscall::marked(libc::SYS_rt_sigaction, args) }?;
     Ok(old)
 }
 
 /// Sends `signal` to this process's first thread.
 pub fn signal_main_thread(signal: i32) {
-    let id = std::process::id() as usize;
+    let _ = signal_thread(std::process::id() as i32, signal);
+}
+
+/// Sends `signal` to a thread of this process.
+pub fn signal_thread(thread: i32, signal: i32) -> Result<(), Errno> {
+    let args = [std::process::id() as usize, thread as usize, signal as usize];
     // SAFETY: the call takes only integers.
-    let _ = unsafe { syscall::plain(libc::SYS_tgkill, [id, id, signal as usize]) };
+    unsafe { syscall::plain(libc::SYS_tgkill, args) }.map(drop)
 }

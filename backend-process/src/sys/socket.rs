@@ -9,6 +9,7 @@ use std::ptr;
 use nix::sys::socket::MsgFlags;
 use rustix::io::retry_on_intr;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::{Errno, syscall};
 
 /// An `iovec`: an address and a length.
@@ -43,13 +44,30 @@ pub fn send(
     Ok(())
 }
 
-/// Receives some bytes, and the descriptors that came with them. It carries the mark, and allocates
-/// only for descriptors, so a worker's supervisor may call it.
+/// Receives some bytes, and the descriptors that came with them. It carries the mark.
 pub fn receive(
     socket: RawFd,
     bytes: &mut [u8],
     flags: MsgFlags,
 ) -> Result<(usize, Vec<OwnedFd>), Errno> {
+    let (count, numbers) = receive_numbers(socket, bytes, flags)?;
+    // SAFETY: the descriptors are new.
+    Ok((count, numbers.map(|number| unsafe { OwnedFd::from_raw_fd(number) }).collect()))
+}
+
+/// Like [`receive`], but keeps only one descriptor. It neither allocates nor sets `errno`, so a
+/// worker's supervisor may call it.
+pub fn receive_one(socket: RawFd, bytes: &mut [u8]) -> Result<(usize, Option<Descriptor>), Errno> {
+    let (count, numbers) = receive_numbers(socket, bytes, MsgFlags::empty())?;
+    // SAFETY: the descriptors are new.
+    Ok((count, numbers.map(|number| unsafe { Descriptor::own(number as usize) }).last()))
+}
+
+fn receive_numbers(
+    socket: RawFd,
+    bytes: &mut [u8],
+    flags: MsgFlags,
+) -> Result<(usize, impl Iterator<Item = RawFd> + use<>), Errno> {
     let header = libc::cmsghdr { cmsg_len: 0, cmsg_level: 0, cmsg_type: 0 };
     let mut rights = ScmRights { header, descriptors: [-1; MOST_DESCRIPTORS] };
     let mut vector = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
@@ -74,9 +92,8 @@ pub fn receive(
     };
     let kind = (rights.header.cmsg_level, rights.header.cmsg_type);
     let has_rights = kind == (libc::SOL_SOCKET, libc::SCM_RIGHTS);
-    let received = rights.descriptors.iter().take_while(|number| has_rights && **number >= 0);
-    // SAFETY: the kernel has overwritten the -1 of each slot in which it put a new descriptor.
-    Ok((count, received.map(|descriptor| unsafe { OwnedFd::from_raw_fd(*descriptor) }).collect()))
+    // The kernel has overwritten the -1 of each slot in which it put a new descriptor.
+    Ok((count, rights.descriptors.into_iter().take_while(move |number| has_rights && *number >= 0)))
 }
 
 /// `writev` with the mark. The parts may lie at any address.

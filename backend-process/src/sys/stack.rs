@@ -6,6 +6,8 @@ use std::{io, mem, ptr};
 use sandgate_core::os::mapping::{Mapping, page_size};
 use sandgate_core::os::syscall;
 
+use super::signal_frame::SignalStack;
+
 /// A stack above a guard. Nothing runs on it yet, since each way to use it consumes it.
 pub struct GuardedStack(Mapping);
 
@@ -26,17 +28,23 @@ impl GuardedStack {
         self.0.start() as usize
     }
 
+    /// The address above its first frame.
+    pub fn top(&self) -> usize {
+        self.guard_start() + self.0.size()
+    }
+
     fn record(&self) -> libc::stack_t {
         libc::stack_t { ss_sp: self.0.start().cast(), ss_flags: 0, ss_size: self.0.size() }
     }
 
     /// Makes it the signal stack of this thread, and of its forked copies.
-    pub fn use_for_signals(self) -> io::Result<()> {
+    pub fn use_for_signals(self) -> io::Result<SignalStack> {
         // SAFETY: the kernel only reads the record. The memory is leaked below, so it stays mapped
         // and has no other use.
         syscall::check(unsafe { libc::sigaltstack(&self.record(), ptr::null_mut()) })?;
+        let stack = SignalStack::new(self.guard_start(), self.0.size(), 0);
         mem::forget(self);
-        Ok(())
+        Ok(stack)
     }
 
     /// Runs `before` on the old stack, and then `entry` on this one for good.
@@ -77,7 +85,7 @@ impl GuardedStack {
         extern "C" fn run(work: &mut &mut dyn FnMut()) {
             work();
         }
-        let top = self.guard_start() + self.0.size();
+        let top = self.top();
         // SAFETY: the stack is unused and lives until this returns, and its top is aligned to a
         // page. The old pointer waits in a register that `run` preserves, and `run` cannot unwind.
         unsafe {

@@ -10,9 +10,10 @@ use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallResult};
 use sandgate_core::protocol::StderrTail;
 
-use super::output;
 use super::state::WorkerGlobals;
+use super::{output, streams};
 use crate::sys;
+use crate::sys::descriptor::marked_number;
 use crate::transport::turn;
 
 /// Probes the guest's `len` bytes at `address`, which are too few to span more than two pages.
@@ -52,7 +53,8 @@ impl GuestThread for WorkerGlobals {
     }
 
     fn forward(&self, call: &Syscall) -> Result<usize, Errno> {
-        if matches!(call.args[0] as i32, 1 | 2) {
+        // The guest's own descriptors at those numbers carry the mark.
+        if matches!(call.args[0], 1 | 2) {
             return output::forward(self, call);
         }
         // SAFETY: it is the guest's own `madvise`, an `fstat` into the buffer that it named, or a
@@ -65,11 +67,14 @@ impl GuestThread for WorkerGlobals {
     }
 
     fn descriptor(&self, number: i32) -> Result<usize, Errno> {
-        if matches!(number, 0..=2) || number == self.config.socket {
-            Err(libc::EBADF)
-        } else {
-            Ok(number as usize)
+        if self.config.descriptors.is_hidden(number) || streams::behind(number).is_some() {
+            return Err(libc::EBADF);
         }
+        Ok(if matches!(number, 1 | 2) { marked_number(number) } else { number as usize })
+    }
+
+    fn output_stream(&self, number: i32) -> Option<usize> {
+        streams::behind(number)
     }
 
     fn adopt(&self, descriptor: Descriptor, close_on_exec: bool) -> Result<usize, Errno> {
@@ -80,11 +85,15 @@ impl GuestThread for WorkerGlobals {
     }
 
     fn duplicate(&self, number: i32, close_on_exec: bool) -> Result<usize, Errno> {
-        self.adopt(sys::descriptor::duplicate(self.descriptor(number)?)?, close_on_exec)
+        if !self.is_open(number) {
+            return Err(libc::EBADF);
+        }
+        streams::prepare_copy(self, number)?;
+        self.adopt(sys::descriptor::duplicate(number)?, close_on_exec)
     }
 
     fn is_open(&self, number: i32) -> bool {
-        matches!(number, 0..=2) || self.descriptor(number).is_ok_and(sys::descriptor::is_open)
+        !self.config.descriptors.is_hidden(number) && sys::descriptor::is_open(number)
     }
 
     fn process_id(&self) -> i32 {

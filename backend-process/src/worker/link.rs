@@ -9,6 +9,8 @@ use sandgate_core::guest::{self, HostLink};
 use sandgate_core::os::mapping::{Mapping, page_size};
 use sandgate_core::protocol::{Mailbox, ToGuest, ToHost};
 
+use super::hidden::Hidden;
+use super::output;
 use super::state::WORKER;
 use crate::sys;
 use crate::transport::ipc::IpcChannel;
@@ -40,6 +42,7 @@ struct WorkerLink;
 impl HostLink for WorkerLink {
     #[inline]
     fn exchange(mailbox: &Mailbox) {
+        output::flush_copies();
         loop {
             match CHANNEL.get() {
                 Some(channel) => exchange_through(channel, mailbox).unwrap_or_else(|| Self::quit()),
@@ -80,7 +83,7 @@ fn with_guard(size: usize) -> usize {
 
 #[cold]
 fn map(size: usize, writable: bool) -> Option<usize> {
-    let socket = WORKER.get()?.config.socket;
+    let socket = WORKER.get()?.config.descriptors.number(Hidden::Link);
     let (_, files) = sys::socket::receive(socket, &mut [0], MsgFlags::empty()).ok()?;
     let buffer = Mapping::shared(files.first()?.as_fd(), size, writable).ok()?;
     Some(ManuallyDrop::new(buffer).start() as usize)

@@ -1,12 +1,17 @@
 //! What runs in a worker. None of it is trusted once the first call has run.
 
+mod hidden;
 mod state;
 mod lost_locks;
 mod output;
+mod streams;
 #[allow(unsafe_code)] // follows the guest's pointers, and issues its calls
 mod guest_thread;
 mod process;
-mod signal_calls;
+#[allow(unsafe_code)] // issues the guest's calls
+mod numbers;
+mod termination;
+pub mod signals;
 mod sockets;
 #[allow(unsafe_code)] // is a signal handler, and ends threads
 mod supervisor;
@@ -14,6 +19,7 @@ mod supervisor;
 mod link;
 mod start;
 
+pub use hidden::{DescriptorLayout, Hidden};
 pub use start::{FromHost, FromServer, become_worker};
-pub use state::{STACK_GUARD, WorkerConfig};
+pub use state::{OWN_ID, STACK_GUARD, WorkerConfig};
 pub use supervisor::Supervisor;

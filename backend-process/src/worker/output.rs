@@ -1,24 +1,98 @@
 //! Sends the calls on stdout and stderr to the host. It runs in the signal handler, and does not
 //! allocate.
 
-use std::sync::Mutex;
-use std::sync::atomic::Ordering::SeqCst;
+use std::os::fd::RawFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Mutex, MutexGuard};
 
-use nix::sys::socket::MsgFlags;
+use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::{Errno, lock, syscall};
 use sandgate_core::policy::supervise::{GuestThread, Syscall};
 
-use super::state::WorkerGlobals;
+use super::hidden::Hidden;
+use super::state::{WORKER, WorkerGlobals};
 use crate::protocol::output::{ANSWER_SIZE, LARGEST_WRITE, OutputHeader, RESULT_SIZE};
-use crate::sys::futex;
 use crate::sys::socket::{self, IoVec};
+use crate::sys::{futex, signals};
 
-const SOCKET: i32 = 1;
 const VECTORS_IN_A_MESSAGE: usize = 16;
 
-/// Pairs each answer with its request. A handler may take it, because nothing that it guards traps
-/// and the guest's own handlers never run, so no thread can meet it twice.
+/// Pairs each answer with its request. A handler may take it, because nothing that it guards waits
+/// for it and signals are blocked meanwhile, so no thread can meet it twice.
 static EXCHANGE: Mutex<()> = Mutex::new(());
+/// Whether the guest may have a pipe that the host empties.
+static HAS_PIPE: AtomicBool = AtomicBool::new(false);
+
+/// The sole use of the socket to the host's thread.
+pub struct Relay {
+    socket: RawFd,
+    _exchange: MutexGuard<'static, ()>,
+}
+
+impl Relay {
+    /// Signals must be blocked.
+    pub fn lock(worker: &WorkerGlobals) -> Self {
+        ask_for_relay(worker);
+        Self::new(worker, lock(&EXCHANGE))
+    }
+
+    fn new(worker: &WorkerGlobals, exchange: MutexGuard<'static, ()>) -> Self {
+        Self { socket: worker.config.descriptors.number(Hidden::Output), _exchange: exchange }
+    }
+
+    /// A pipe whose contents the host writes to `stream`.
+    pub fn open_pipe(&mut self, stream: usize) -> Result<Descriptor, Errno> {
+        let header = [libc::SYS_dup as usize, stream, 0];
+        let pipe = self.exchange(&[vector_of(&header)], &mut [0; RESULT_SIZE])?.pipe;
+        HAS_PIPE.store(true, SeqCst);
+        pipe.ok_or(libc::EMFILE)
+    }
+
+    fn flush_pipes(&mut self) {
+        let header = [libc::SYS_fsync as usize, 0, 0];
+        if let Ok(answer) = self.exchange(&[vector_of(&header)], &mut [0; RESULT_SIZE]) {
+            HAS_PIPE.store(answer.result != 0, SeqCst);
+        }
+    }
+
+    fn exchange<'a>(&mut self, parts: &[IoVec], room: &'a mut [u8]) -> Result<Answer<'a>, Errno> {
+        socket::write_vectored(self.socket, parts)?;
+        let (len, pipe) = socket::receive_one(self.socket, room).map_err(|_| libc::EIO)?;
+        let (result, record) = room[..len].split_first_chunk().ok_or(libc::EIO)?;
+        Ok(Answer { result: syscall::split(isize::from_ne_bytes(*result))?, record, pipe })
+    }
+}
+
+struct Answer<'a> {
+    result: usize,
+    record: &'a [u8],
+    pipe: Option<Descriptor>,
+}
+
+/// Waits until the host has what was written to copies of stdout and stderr, so that it keeps its
+/// place among the host's own output.
+#[inline]
+pub fn flush_copies() {
+    #[cold]
+    fn flush() {
+        let Some(worker) = WORKER.get() else { return };
+        let mask = signals::change_mask(libc::SIG_BLOCK, !signals::bit(libc::SIGSYS));
+        Relay::lock(worker).flush_pipes();
+        signals::change_mask(libc::SIG_SETMASK, mask);
+    }
+    if HAS_PIPE.load(Relaxed) {
+        flush();
+    }
+}
+
+/// The same in a worker that is ending. A request in progress, perhaps this very thread's, is not
+/// waited for.
+pub fn flush_copies_at_the_end(worker: &WorkerGlobals) {
+    if let (true, Ok(exchange)) = (HAS_PIPE.load(SeqCst), EXCHANGE.try_lock()) {
+        Relay::new(worker, exchange).flush_pipes();
+    }
+}
 
 /// Has the host start its thread, which it does while it waits for a call's answer.
 pub fn ask_for_relay(worker: &WorkerGlobals) {
@@ -37,26 +111,26 @@ pub fn precedes_a_thread(call: &Syscall) -> bool {
 
 /// Carries out a call on stdout or stderr.
 pub fn forward(worker: &WorkerGlobals, call: &Syscall) -> Result<usize, Errno> {
-    ask_for_relay(worker);
-    let _exchange = lock(&EXCHANGE);
+    let relay = &mut Relay::lock(worker);
     let [stream, second, third, ..] = call.args;
     let stream = stream as u32 as usize;
     match call.number {
-        libc::SYS_write => write(stream, 1, |_| Ok([second, third])),
+        libc::SYS_write => write(relay, stream, 1, |_| Ok([second, third])),
         libc::SYS_writev if third > libc::UIO_MAXIOV as usize => Err(libc::EINVAL),
-        libc::SYS_writev => write(stream, third, |index| {
+        libc::SYS_writev => write(relay, stream, third, |index| {
             let mut vector = [[0; 8]; 2];
             let address = second.wrapping_add(index * size_of::<IoVec>());
             worker.read(address, vector.as_flattened_mut())?;
             Ok(vector.map(usize::from_ne_bytes))
         }),
-        libc::SYS_fstat => query(worker, [call.number as usize, stream, 0], second),
-        _ => query(worker, [call.number as usize, stream, second as u32 as usize], third),
+        libc::SYS_fstat => query(worker, relay, [call.number as usize, stream, 0], second),
+        _ => query(worker, relay, [call.number as usize, stream, second as u32 as usize], third),
     }
 }
 
 /// Writes `count` vectors in as few messages as hold them.
 fn write(
+    relay: &mut Relay,
     stream: usize,
     count: usize,
     vector: impl Fn(usize) -> Result<IoVec, Errno>,
@@ -78,28 +152,26 @@ fn write(
                 (index, offset) = (index + 1, 0);
             }
         }
-        match exchange(&parts, &mut [0; RESULT_SIZE]) {
-            Ok((done, _)) if done == len && index < count => written += done,
-            Ok((done, _)) => return Ok(written + done),
+        match relay.exchange(&parts, &mut [0; RESULT_SIZE]).map(|answer| answer.result) {
+            Ok(done) if done == len && index < count => written += done,
+            Ok(done) => return Ok(written + done),
             Err(errno) => return if written == 0 { Err(errno) } else { Ok(written) },
         }
     }
 }
 
 /// Copies the record that the host answers with to `address`.
-fn query(worker: &WorkerGlobals, header: OutputHeader, address: usize) -> Result<usize, Errno> {
+fn query(
+    worker: &WorkerGlobals,
+    relay: &mut Relay,
+    header: OutputHeader,
+    address: usize,
+) -> Result<usize, Errno> {
     let mut answer = [0; ANSWER_SIZE];
-    let (result, record) = exchange(&[vector_of(&header)], &mut answer)?;
+    let Answer { result, record, .. } = relay.exchange(&[vector_of(&header)], &mut answer)?;
     worker.write(address, record).map(|()| result)
 }
 
 fn vector_of(header: &OutputHeader) -> IoVec {
     [header.as_ptr() as usize, size_of::<OutputHeader>()]
-}
-
-fn exchange<'a>(parts: &[IoVec], answer: &'a mut [u8]) -> Result<(usize, &'a [u8]), Errno> {
-    socket::write_vectored(SOCKET, parts)?;
-    let (len, _) = socket::receive(SOCKET, answer, MsgFlags::empty()).map_err(|_| libc::EIO)?;
-    let (result, record) = answer[..len].split_first_chunk().ok_or(libc::EIO)?;
-    Ok((syscall::split(isize::from_ne_bytes(*result))?, record))
 }

@@ -2,24 +2,25 @@
 
 use std::fs::File;
 use std::io;
-use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::parent_id;
 
 use nix::sys::prctl::set_pdeathsig;
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
 use nix::sys::socket::MsgFlags;
-use nix::unistd::{dup2, dup2_stderr, dup2_stdout, getpid};
+use nix::unistd::getpid;
 use sandgate_core::os::mapping::Mapping;
 use sandgate_core::os::seccomp;
 use sandgate_core::protocol::Mailbox;
 use sandgate_core::protocol::mailbox::FIRST_VIEW;
 
+use super::hidden::Hidden;
 use super::link::{self, CHANNEL, MAILBOX};
-use super::lost_locks;
-use super::state::{WORKER, WorkerConfig, WorkerGlobals};
+use super::state::{OWN_ID, WORKER, WorkerConfig, WorkerGlobals};
+use super::{lost_locks, signals};
 use crate::protocol::WorkerStatus;
 use crate::sys;
 use crate::sys::stack::GuardedStack;
@@ -31,7 +32,7 @@ pub struct FromHost {
     pub mailbox_size: usize,
     /// Carries the descriptors of shared buffers.
     pub socket: UnixStream,
-    /// Becomes stdout and stderr.
+    /// Carries the calls on stdout and stderr.
     pub output: OwnedFd,
     pub ipc_name: Option<String>,
 }
@@ -40,7 +41,7 @@ pub struct FromHost {
 pub struct FromServer {
     pub config: &'static WorkerConfig,
     pub stack: GuardedStack,
-    /// The worker's own socket replaces it.
+    /// The worker closes it.
     pub socket: OwnedFd,
     /// The worker closes it.
     pub signalfd: OwnedFd,
@@ -54,10 +55,8 @@ pub fn become_worker(from_server: FromServer, from_host: FromHost) -> ! {
 
 /// Returns `Ok` only if the server has ended.
 fn set_up(from_server: FromServer, from_host: FromHost) -> io::Result<()> {
-    let FromServer { config, stack, socket: fixed_socket, signalfd } = from_server;
+    let FromServer { config, stack, socket: servers_socket, signalfd } = from_server;
     let FromHost { mailbox: file, mailbox_size, socket, output, ipc_name } = from_host;
-    // The filter does not let it be closed.
-    let mut fixed_socket = ManuallyDrop::new(fixed_socket);
     if config.guest.memory_limit.is_some() {
         send_status_file(&socket);
     }
@@ -75,11 +74,14 @@ fn set_up(from_server: FromServer, from_host: FromHost) -> io::Result<()> {
     if parent_id() != config.server_id {
         return Ok(());
     }
-    dup2(&socket, &mut fixed_socket)?;
-    dup2_stdout(&output)?;
-    dup2_stderr(&output)?;
-    drop((signalfd, file, socket, output));
-    WORKER.get_or_init(|| WorkerGlobals {
+    drop((servers_socket, signalfd, file));
+    config.descriptors.hide(Hidden::Link, socket.into())?;
+    config.descriptors.hide(Hidden::Output, output)?;
+    let limit = config.descriptors.limit as u64;
+    setrlimit(Resource::RLIMIT_NOFILE, limit, limit)?;
+    // Flags and locks on the server's would outlive this guest.
+    sys::descriptor::reopen_stdin();
+    let worker = WORKER.get_or_init(|| WorkerGlobals {
         config,
         crash_log: mailbox.crash_log(),
         status: WorkerStatus::of(mailbox),
@@ -87,13 +89,18 @@ fn set_up(from_server: FromServer, from_host: FromHost) -> io::Result<()> {
         id: getpid().as_raw(),
     });
     link::prepare_spinner();
-    match stack.switch_to(link::serve_calls, || install_filters(config))? {}
+    signals::start_in_worker(worker).map_err(io::Error::from_raw_os_error)?;
+    match stack.switch_to(link::serve_calls, || install_filters(worker))? {}
 }
 
-fn install_filters(config: &WorkerConfig) -> io::Result<()> {
+fn install_filters(worker: &WorkerGlobals) -> io::Result<()> {
     let install = |filter: &[_]| seccomp::install(filter).map_err(io::Error::from_raw_os_error);
     lost_locks::filter().map_or(Ok(()), |filter| install(&filter))?;
-    install(&config.filter)
+    let mut filter = worker.config.filter.clone();
+    for instruction in filter.iter_mut().filter(|instruction| instruction.k == OWN_ID as u32) {
+        instruction.k = worker.id as u32;
+    }
+    install(&filter)
 }
 
 /// Lets the host measure this process's memory. The host reports a failure, by missing the

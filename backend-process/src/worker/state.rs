@@ -1,6 +1,5 @@
 //! What a worker knows about itself.
 
-use std::os::fd::RawFd;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 
@@ -8,33 +7,48 @@ use sandgate_core::policy::Policy;
 use sandgate_core::policy::process::ProcessState;
 use sandgate_core::protocol::{CrashLog, GuestConfig};
 
+use super::hidden::DescriptorLayout;
 use crate::protocol::WorkerStatus;
 use crate::protocol::server::FileEnforcement;
+use crate::sys::signal_frame::SignalStack;
 
 /// Large enough that no single frame is likely to step over it.
 pub const STACK_GUARD: usize = 1 << 20;
+
+/// No process has this id, and no rule of the policy this value.
+pub const OWN_ID: i32 = 0x7f1d_1d1d;
 
 /// What the server works out once for all its workers.
 pub struct WorkerConfig {
     pub guest: GuestConfig,
     pub policy: Policy,
     pub files: FileEnforcement,
-    /// The number of the server's socket, at which each worker gets its own.
-    pub socket: RawFd,
+    pub descriptors: DescriptorLayout,
     pub server_id: u32,
     /// Where the guard below the main thread's stack starts.
     pub guard_start: usize,
     /// Each worker changes its own copy.
     pub process: ProcessState,
+    pub stack_top: usize,
+    /// The main thread's, while the guest gives it none.
+    pub signal_stack: SignalStack,
+    /// It has [`OWN_ID`] in the place of a worker's process id.
     pub filter: Vec<libc::sock_filter>,
 }
 
 impl WorkerConfig {
+    /// Whether `sp` is in the main thread's stack, with `size` bytes left below it.
+    pub(super) fn has_room(&self, sp: usize, size: usize) -> bool {
+        (self.guard_start + STACK_GUARD + size..self.stack_top).contains(&sp)
+    }
+
     /// Whether an access to `address` failed because the main thread's stack, at `sp`, had run out.
-    pub(super) fn is_stack_overflow(&self, address: usize, sp: usize) -> bool {
-        /// A push or a stack probe lands no further below the stack pointer.
+    /// The kernel gives no address when it finds no room for a signal frame.
+    pub(super) fn is_stack_overflow(&self, address: Option<usize>, sp: usize) -> bool {
+        /// A push, a stack probe or a signal frame lands no further below the stack pointer.
         const REACH: usize = 32 << 10;
         let is_guard = |at: usize| at.wrapping_sub(self.guard_start) < STACK_GUARD;
+        let address = address.unwrap_or(sp.wrapping_sub(REACH - 1));
         is_guard(sp) || (is_guard(address) && sp.wrapping_sub(address) < REACH)
     }
 }

@@ -1,5 +1,7 @@
 //! Turns a guest's termination, and what it left behind, into the cause of a fault.
 
+use nix::sys::signal::Signal;
+
 use crate::fault::{Access, Cause, Crash, FaultKind, Location, Termination};
 use crate::policy::call_name;
 use crate::protocol::{CrashLog, StderrTail};
@@ -93,15 +95,11 @@ fn is_failed_allocation(line: &str) -> bool {
         || line.ends_with("std::bad_alloc")
 }
 
-fn signal_name(signal: i32) -> &'static str {
-    match signal {
-        libc::SIGFPE => " (SIGFPE, an arithmetic error)",
-        libc::SIGILL => " (SIGILL, an illegal instruction)",
-        libc::SIGTRAP => " (SIGTRAP)",
-        libc::SIGKILL => " (SIGKILL)",
-        libc::SIGTERM => " (SIGTERM)",
-        libc::SIGSEGV => " (SIGSEGV)",
-        libc::SIGBUS => " (SIGBUS)",
-        _ => "",
+fn signal_name(signal: i32) -> String {
+    match Signal::try_from(signal) {
+        Ok(Signal::SIGFPE) => " (SIGFPE, an arithmetic error)".into(),
+        Ok(Signal::SIGILL) => " (SIGILL, an illegal instruction)".into(),
+        Ok(signal) => format!(" ({signal})"),
+        Err(_) => String::new(),
     }
 }

@@ -144,7 +144,12 @@ both_backends!(
         let answers = SB.call(attempts, ());
         sys!(SYS_dup3, saved, 1, 0).unwrap();
         let answers = answers.unwrap();
-        assert!(answers.as_flattened().iter().all(Result::is_err), "{answers:?}");
+        // A worker's copy is a pipe to the host, which has flags and locks of its own.
+        let on_the_pipe = if BACKEND == Backend::Process { 3 } else { 0 };
+        let mut failures = answers.as_flattened().iter().rev().skip(on_the_pipe);
+        assert!(failures.all(Result::is_err), "{answers:?}");
+        let other = open_file(&scratch.join("log"), O_RDONLY);
+        assert_eq!(sys!(SYS_flock, other, LOCK_EX | LOCK_NB), Ok(0));
         assert_eq!(sys!(SYS_fcntl, log, F_GETFL), flags);
         assert_eq!(take(log).unwrap(), "earlier");
     }

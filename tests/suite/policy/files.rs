@@ -252,6 +252,8 @@ fn a_worker_cannot_open_the_other_end_of_the_hosts_stderr() {
     system_call(libc::SYS_dup3, &[writer.as_raw_fd() as usize, 2]).unwrap();
     SB.warm_up().unwrap();
     system_call(libc::SYS_dup3, &[stderr, 2]).unwrap();
+    // A worker has a pipe there once it has made a copy.
+    call_in(&SB, libc::SYS_dup, &[2]).unwrap().unwrap();
     for flags in [0, libc::O_NOFOLLOW] {
         let refused = SB.call(open_directly, ("/proc/self/fd/2".into(), flags)).unwrap();
         assert!(matches!(refused, Err(EACCES | ELOOP)), "{refused:?}");

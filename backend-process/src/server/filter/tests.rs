@@ -5,6 +5,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::*;
 use crate::bpf::{JUMP, RETURN};
+use crate::sys::descriptor::marked_number;
 
 /// Where every interpreted call comes from.
 const SITE: usize = 0x1234;
@@ -64,16 +65,17 @@ impl Generator {
 
     /// Arguments that pass one of `rules`, or miss it narrowly.
     fn arguments(&mut self, rules: &[Rule]) -> [usize; 6] {
-        const COMMON: &[i32] = &[0, 0, 1, 2, 3, 4, 5, 9, -1, 0o644, 0o4755, 0o2755, 0o1777];
+        const COMMON: &[i32] = &[0, 0, 1, 2, 3, 4, 5, 9, -1, OWN_ID, 0o644, 0o4755, 0o2755, 0o1777];
         const OPEN: &[i32] = &[libc::O_PATH, libc::O_NOFOLLOW, libc::O_NOFOLLOW | 3];
         let mut args = [(); 6].map(|()| self.pick(COMMON) as usize);
         let flags = self.pick(OPEN) as usize;
         args[2] = self.pick(&[args[2], args[2], flags]);
+        args[0] = self.pick(&[args[0], args[0], OWN_ID as usize]);
         args[5] = self.pick(&[args[5], MARK as usize]);
         for check in if rules.is_empty() { &[] } else { self.pick(rules).checks } {
             match *check {
-                Check::Own(at) => args[at] = self.pick(&[3, 4, 9]),
-                Check::Output(at) => args[at] = self.pick(&[1, 2]),
+                Check::Own(at) => args[at] = self.pick(&[0, 3, 8, 9, 15, 16, marked_number(1)]),
+                Check::Output(at) => args[at] = self.pick(&[1, 2, 1, 2, marked_number(2)]),
                 Check::OneOf(at, values) => args[at] = self.pick(values) as usize,
                 Check::Null(at) => args[at] = 0,
                 Check::Bits(at, mask, value) => {
@@ -111,20 +113,35 @@ fn every_option() -> impl Iterator<Item = FilterConfig> {
         switches: Switches::from_bits_truncate((bits * 7 + bits / 32) as u8),
         files: bits & 2 != 0,
         ipc_channel: bits & 4 != 0,
-        socket: [3, 9][bits >> 3 & 1],
+        descriptors: DescriptorLayout { limit: 8, first_hidden: [8, 256][bits >> 3 & 1] },
         sigreturn: [None, Some(SITE), Some(SITE + 1)][bits >> 4],
     })
 }
 
 /// Whether a call should reach the kernel, worked out without the filter's own tests.
 fn should_allow(rules: &[Rule], config: &FilterConfig, number: i64, args: &[usize; 6]) -> bool {
-    let owns = |descriptor: i32| ![0, 1, 2, config.socket].contains(&descriptor);
+    let link = config.descriptors.first_hidden;
+    let owns =
+        |descriptor: i32| !matches!(descriptor, 1 | 2) && !(link..link + 8).contains(&descriptor);
+    // With the mark, 1 and 2 pass for any other descriptor.
+    let as_descriptors =
+        args.map(|it| if [1, 2].map(marked_number).contains(&it) { 3 } else { it });
+    let applies = |rule: &&Rule| {
+        rule.checks.chunks(1).all(|checks| {
+            let is_on_descriptor = matches!(checks, [Check::Own(_) | Check::Output(_)]);
+            let args = if is_on_descriptor { &as_descriptors } else { args };
+            let rule = Rule { checks, action: Action::Allow, ..**rule };
+            table::decide_by([&rule].into_iter(), args, config.switches, owns).is_ok()
+        })
+    };
     let [first, second, third, fourth, fifth, sixth] = args.map(|argument| argument as i32);
     let marked = sixth == MARK as i32;
-    let channel = config.ipc_channel && owns(first);
+    let channel = config.ipc_channel && owns(as_descriptors[0] as i32);
     let is_needed = match number {
         libc::SYS_rt_sigreturn => config.sigreturn.is_none_or(|site| site == SITE),
-        libc::SYS_recvmsg => marked && [config.socket, 1].contains(&first),
+        libc::SYS_recvmsg => marked && [link, link + 1].contains(&first),
+        libc::SYS_writev => marked && first == link + 1,
+        libc::SYS_close_range => return false,
         libc::SYS_sendmsg => channel,
         libc::SYS_socketpair if config.ipc_channel && second & 0xf == libc::SOCK_DGRAM => {
             return false;
@@ -132,7 +149,7 @@ fn should_allow(rules: &[Rule], config: &FilterConfig, number: i64, args: &[usiz
         _ => false,
     };
     let is_issued_by_supervisor = match number {
-        libc::SYS_exit | libc::SYS_exit_group | libc::SYS_write | libc::SYS_writev => true,
+        libc::SYS_exit | libc::SYS_exit_group => true,
         _ if !config.files => false,
         libc::SYS_openat => {
             third & (libc::O_PATH | libc::O_NOFOLLOW) != 0 && third & 3 != 3 && fourth >> 9 == 0
@@ -143,12 +160,25 @@ fn should_allow(rules: &[Rule], config: &FilterConfig, number: i64, args: &[usiz
         _ => false,
     };
     is_needed
-        || match table::decide_by(rules.iter(), args, config.switches, owns) {
+        || match rules.iter().find(applies).map(|rule| rule.action).ok_or(()) {
             Ok(Action::Allow | Action::Descriptors(_) | Action::Memory(_) | Action::Thread(_)) => {
                 true
             }
             Ok(Action::Supervise(_) | Action::Files(_)) => marked && is_issued_by_supervisor,
-            Ok(Action::Signals(which)) => which == SignalCall::SYS_pause,
+            Ok(Action::Signals(which)) => {
+                use SignalCall as S;
+                let to_itself =
+                    |signal| first == OWN_ID && ![libc::SIGKILL, libc::SIGSTOP].contains(&signal);
+                match which {
+                    S::SYS_rt_sigaction
+                    | S::SYS_rt_sigprocmask
+                    | S::SYS_sigaltstack
+                    | S::SYS_timer_create => marked,
+                    S::SYS_kill | S::SYS_rt_sigqueueinfo => to_itself(second),
+                    S::SYS_tgkill | S::SYS_rt_tgsigqueueinfo => to_itself(third),
+                    _ => !matches!(which, S::SYS_tkill | S::SYS_rt_sigreturn),
+                }
+            }
             Ok(Action::Sockets(_) | Action::Ignore | Action::Decline(_)) => false,
             Ok(Action::Process(which)) => match which {
                 ProcessCall::SYS_prlimit64 | ProcessCall::SYS_sched_getaffinity => {

@@ -1,0 +1,18 @@
+//! A guest's signals. The kernel keeps its timers, its pending signals and most of its mask.
+//!
+//! It ends a process that faults, or makes a trapped call, with that signal blocked. So the
+//! [`RESERVED`](crate::sys::signals::RESERVED) signals are blocked only in the guest's eyes, and
+//! each handler of the guest's is entered through one that unblocks them. That also covers the
+//! masks of `ppoll` and its like, under which only a handler can run.
+
+mod mask;
+mod table;
+#[allow(unsafe_code)] // is a signal handler, and calls the guest's
+mod delivery;
+mod actions;
+mod stack;
+#[allow(unsafe_code)] // issues the guest's calls
+mod calls;
+
+pub use actions::{adopt_handlers, install_actions, start_in_worker};
+pub use delivery::deliver_reserved;
