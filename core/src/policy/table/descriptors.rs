@@ -77,6 +77,7 @@ pub const RULES: &[Rule] = rules! {
     "they take only plain writes, to which callers fall back": Decline [Output(0)] else EINVAL => SYS_sendfile.
     "likewise": Decline [Output(2)] else EINVAL => SYS_splice SYS_copy_file_range.
     "a pipe would keep the guest's pages, beyond its memory limit; write does the same": Refuse [] else ENOSYS => SYS_vmsplice.
+    "it tells which pages of a file other programs have read": Refuse [] else ENOSYS => SYS_cachestat.
     "they flush other programs' files too, and no timeout can stop them": Refuse [] else EPERM => SYS_sync SYS_syncfs.
 
     "non-blocking input and output, and questions that change nothing": Allow [Own(0), OneOf(1, DEVICE_CONTROLS)] else ENOTTY => SYS_ioctl.
