@@ -9,8 +9,8 @@ use crate::probes::*;
 const BACKEND: Backend = Backend::Mpk;
 
 static WRPKRU: [u8; 3] = [0x0f, 0x01, 0xef];
-/// `xrstor64 [rsp + 64]`.
-static XRSTOR: [u8; 6] = [0x48, 0x0f, 0xae, 0x6c, 0x24, 0x40];
+/// The start of `xrstor64 [rsp + offset]`, for an offset of one byte and of four.
+static XRSTOR: [[u8; 5]; 2] = [[0x48, 0x0f, 0xae, 0x6c, 0x24], [0x48, 0x0f, 0xae, 0xac, 0x24]];
 
 /// The bits of key 0, which is the host's.
 const HOST_KEY: u32 = 3;
@@ -96,13 +96,15 @@ fn each_wrpkru_is_followed_by_a_check_that_stops_the_guest() {
 }
 
 #[test]
-fn the_gates_xrstor_is_followed_by_a_check_that_stops_the_guest() {
+fn each_xrstor_is_followed_by_a_check_that_stops_the_guest() {
     const PKRU_COMPONENT: u32 = 1 << 9;
     alone!();
     sandboxes!(SB);
-    let sites = find(gate(), &XRSTOR);
-    assert_eq!(sites.len(), 1);
-    // An area of zeros holds all rights.
-    let zeros = SB.call(|()| map(4 * PAGE, libc::PROT_READ), ()).unwrap().unwrap();
-    assert_is_caught(&SB, sites[0], PKRU_COMPONENT, zeros);
+    let sites = XRSTOR.map(|form| find(gate(), &form)).concat();
+    assert_eq!(sites.len(), 2);
+    for site in sites {
+        // An area of zeros holds all rights.
+        let zeros = SB.call(|()| map(4 * PAGE, libc::PROT_READ), ()).unwrap().unwrap();
+        assert_is_caught(&SB, site, PKRU_COMPONENT, zeros);
+    }
 }

@@ -4,17 +4,22 @@
 
 use std::arch::asm;
 use std::arch::x86_64::{__cpuid_count, CpuidResult};
+use std::ops::Range;
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::os::process::auxiliary;
 
 /// Bits of RFLAGS.
 pub mod rflags {
-    #[cfg(feature = "audit")]
     pub const TRAP: i64 = 1 << 8;
     pub const DIRECTION: i64 = 1 << 10;
     pub const NESTED_TASK: i64 = 1 << 14;
+    pub const RESUME: i64 = 1 << 16;
     pub const ALIGNMENT_CHECK: i64 = 1 << 18;
+    /// Carry, parity, adjust, zero, sign and overflow.
+    const ARITHMETIC: i64 = 0x8d5;
+    /// Those that Linux takes from a signal's frame.
+    pub const RESTORED: i64 = ARITHMETIC | TRAP | DIRECTION | RESUME | ALIGNMENT_CHECK;
 }
 
 /// The XSAVE area, in its standard layout.
@@ -28,9 +33,9 @@ pub mod xsave {
 
     const X87: u32 = 1 << 0;
     const SSE: u32 = 1 << 1;
-    const AVX: u32 = 1 << 2;
+    pub(super) const AVX: u32 = 1 << 2;
     /// The mask registers, the upper halves of zmm0 to zmm15, and zmm16 to zmm31.
-    const AVX_512: u32 = 0b111 << 5;
+    pub(super) const AVX_512: u32 = 0b111 << 5;
     /// The components that hold floating-point and vector registers. PKRU is not among them.
     pub const VECTORS: u32 = X87 | SSE | AVX | AVX_512;
 }
@@ -61,10 +66,21 @@ pub fn check_features() -> Outcome<()> {
     Ok(())
 }
 
+const XSAVE_LEAF: u32 = 0xd;
+
+/// The vector components beyond SSE that are in use: each one's bit, and its place in an XSAVE area.
+pub fn extended_vector_components() -> impl Iterator<Item = (u64, Range<usize>)> {
+    let avx = if is_x86_feature_detected!("avx") { xsave::AVX } else { 0 };
+    let in_use = avx | if is_x86_feature_detected!("avx512f") { xsave::AVX_512 } else { 0 };
+    (0..u32::BITS).filter(move |component| in_use >> component & 1 != 0).map(|component| {
+        let CpuidResult { eax: size, ebx: offset, .. } = cpuid(XSAVE_LEAF, component);
+        (1 << component, offset as usize..(offset + size) as usize)
+    })
+}
+
 /// Where PKRU lies in an XSAVE area.
 #[cfg(feature = "audit")]
 pub fn pkru_offset_in_xsave() -> usize {
-    const XSAVE_LEAF: u32 = 0xd;
     const PKRU_COMPONENT: u32 = 9;
     cpuid(XSAVE_LEAF, PKRU_COMPONENT).ebx as usize
 }

@@ -13,7 +13,7 @@ use super::audit;
 use super::machine::Machine;
 use super::sys::arena::{self, INDICES, SPAN};
 use super::sys::thread::pthread_key_create;
-use super::{gate, keys, selftest, signals, thread};
+use super::{gate, keys, registers, selftest, signals, thread};
 
 /// Tests a machine whose processor has the features and, if it passes, takes over the process's
 /// signals.
@@ -31,6 +31,7 @@ pub fn machine() -> Outcome<Machine> {
         .map_err(|error| Cause::unavailable("register thread and fork handlers", error))?;
     let machine = Machine { signal_key, dispatch_boundary, thread_key };
     gate::prepare();
+    registers::prepare();
     signals::take_over(&machine)?;
     Ok(*PASSED.get_or(|| machine))
 }

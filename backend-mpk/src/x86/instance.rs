@@ -12,6 +12,7 @@ use sandgate_core::protocol::mailbox::{self, FIRST_VIEW};
 use sandgate_core::protocol::{Mailbox, ToHost};
 
 use super::abi::{BootInfo, UnwindRegisters};
+use super::domain::signals::InheritedSignals;
 use super::domain::{DescriptorTable, Domain, TerminationRecord};
 use super::gate::{self, GateExit, GuestContext};
 use super::guest::{HAS_SNAPSHOT, sandgate_unwind};
@@ -33,7 +34,7 @@ pub struct MpkInstance {
     /// The first address of the guest's copy of the program.
     program: usize,
     /// The guest as it was when it had started, unless a constructor left a thread running.
-    fresh: Option<(Snapshot, GuestContext, DescriptorTable)>,
+    fresh: Option<(Snapshot, GuestContext, DescriptorTable, InheritedSignals)>,
 }
 
 impl MpkInstance {
@@ -84,12 +85,16 @@ impl MpkInstance {
             // Every guest from the snapshot must start alike.
             self.domain.process.reset();
             lock(&self.domain.descriptors).limit = MAX_DESCRIPTORS;
+            self.domain.end_courier();
+            let signals = self.domain.signals.for_child();
+            self.domain.signals.inherit(&signals);
             let flag = self.in_guest(HAS_SNAPSHOT.as_ptr() as usize);
             self.domain.memory.write(flag, &[1]).map_err(failed("take the guest's snapshot"))?;
             self.domain.process_id.await_fork();
             let snapshot =
                 space.snapshot(self.main.sp).map_err(failed("take the guest's snapshot"))?;
-            self.fresh = Some((snapshot, self.main, lock(&self.domain.descriptors).clone()));
+            let descriptors = lock(&self.domain.descriptors).clone();
+            self.fresh = Some((snapshot, self.main, descriptors, signals));
         }
         Ok(())
     }
@@ -114,7 +119,19 @@ impl MpkInstance {
         mailbox: &Mailbox,
     ) -> Outcome<()> {
         let outcome = monitor::serve_syscalls(&self.domain, block, &mut self.main, exit, true);
-        self.domain.calling_thread.store(0, Relaxed);
+        self.finish_turn(outcome, mailbox)
+    }
+
+    /// Runs a guest to which signals may come at any time, or may have come since its last turn.
+    #[inline(never)]
+    fn run_with_signals(&mut self, block: &ThreadBlock, mailbox: &Mailbox) -> Outcome<()> {
+        let outcome = monitor::run_main_thread(&self.domain, block, &mut self.main);
+        self.finish_turn(outcome, mailbox)
+    }
+
+    #[inline]
+    fn finish_turn(&mut self, outcome: ThreadOutcome, mailbox: &Mailbox) -> Outcome<()> {
+        self.domain.depart();
         let record = match outcome {
             ThreadOutcome::Message => return Ok(()),
             ThreadOutcome::Exited => TerminationRecord::without_thread(Termination::Exit(0)),
@@ -161,7 +178,7 @@ impl MpkInstance {
             }
         }
         // The walk's own crash must not explain a later fault.
-        block.crash.set(None);
+        block.interruption.set(None);
         self.domain.calling_thread.store(0, SeqCst);
         Some(())
     }
@@ -175,6 +192,9 @@ impl Instance for MpkInstance {
         domain.stderr.forget_earlier_calls(mailbox);
         domain.refusals.forget_earlier_calls(mailbox);
         domain.calling_thread.store(block.thread_id, Relaxed);
+        if domain.signals.has_courier() {
+            return self.run_with_signals(block, mailbox);
+        }
         // SAFETY: `boot` made the context with the guest's rights, and the monitor keeps its FS in the arena.
         match unsafe { gate::enter(block, &mut self.main, 0, &domain.stop) } {
             GateExit::Message => {
@@ -197,7 +217,7 @@ impl Instance for MpkInstance {
     fn rewind(&mut self, mailbox: &Mailbox) -> bool {
         let domain = &self.domain;
         domain.end_threads();
-        let Some((snapshot, main, descriptors)) = &self.fresh else { return false };
+        let Some((snapshot, main, descriptors, signals)) = &self.fresh else { return false };
         let mut space = lock(&domain.space);
         let opened = space.restore(snapshot).and_then(|()| space.rewind_mailbox());
         drop(space);
@@ -205,6 +225,7 @@ impl Instance for MpkInstance {
             return false;
         }
         lock(&domain.descriptors).clone_from(descriptors);
+        domain.signals.inherit(signals);
         self.main = *main;
         domain.process_id.await_fork();
         domain.process.reset();

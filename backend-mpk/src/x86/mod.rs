@@ -16,6 +16,7 @@ mod cpu;
 #[allow(unsafe_code)] // changes this thread's rights
 mod keys;
 mod machine;
+mod registers;
 #[allow(unsafe_code)] // owns the block that GS points to
 mod thread;
 #[allow(unsafe_code)] // switches stacks and rights

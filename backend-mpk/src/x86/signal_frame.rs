@@ -16,6 +16,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 #[cfg(feature = "audit")]
 use super::cpu;
+use super::cpu::xsave;
+use super::registers::{General, Registers, Vectors};
 use super::sys::signal::PlainSiginfo;
 
 #[cfg(feature = "audit")]
@@ -77,6 +79,21 @@ impl<'a> SignalFrame<'a> {
     /// One of the interrupted code's registers, by its `REG_*` number.
     pub fn register(&self, which: c_int) -> usize {
         self.context.uc_mcontext.gregs[which as usize] as usize
+    }
+
+    /// All of the interrupted code's registers. `None` if the frame has been tampered with, which a
+    /// guest can do where signal stacks have a key.
+    pub fn registers(&self) -> Option<Registers> {
+        const PADDING: usize = 2 * xsave::ALIGN;
+        let machine = &self.context.uc_mcontext;
+        let general = &bytemuck::bytes_of(&machine.gregs)[..size_of::<General>()];
+        let area = machine.fpregs as *const u8;
+        let behind_info = &raw const *self.info as usize + size_of::<PlainSiginfo>();
+        ((area as usize).wrapping_sub(behind_info) < PADDING).then(|| {
+            // SAFETY: the kernel has put an XSAVE area there, with all components that are in use.
+            let area = unsafe { std::slice::from_raw_parts(area, Vectors::area_size()) };
+            Registers { general: *bytemuck::from_bytes(general), vectors: Vectors::from_area(area) }
+        })
     }
 
     /// Sets what the interrupted code gets back.

@@ -9,10 +9,10 @@ use sandgate_core::fault::{Cause, Crash, FaultKind, Outcome};
 use sandgate_core::os::mapping::Mapping;
 use sandgate_core::os::process::thread_id;
 
-use super::abi::UnwindRegisters;
 use super::cpu::fs_base;
 use super::keys;
 use super::machine::Machine;
+use super::registers::{Registers, Trap};
 use super::sys::signal::{self, SYNCHRONOUS};
 use super::sys::thread::{enable_dispatch, unregister_rseq};
 use super::sys::{failed, pkey};
@@ -45,11 +45,18 @@ pub struct ThreadBlock {
     /// Whether the monitor is issuing a guest's system call.
     pub is_forwarding: Cell<bool>,
     pub thread_id: i32,
-    /// The last crash of a guest, from the signal handler.
-    pub crash: Cell<Option<(Crash, UnwindRegisters)>>,
     /// The signal stack that the host believes it has.
     pub host_signal_stack: Cell<libc::stack_t>,
     signal_stack: Mapping,
+    /// From the signal handler. It must be gone before this thread runs another guest.
+    pub interruption: Cell<Option<Interruption>>,
+}
+
+/// A guest's thread as a signal found it.
+pub struct Interruption {
+    pub registers: Registers,
+    /// `None` after a nudge.
+    pub fault: Option<(Crash, Trap)>,
 }
 
 thread_local! {
@@ -104,9 +111,9 @@ fn prepare(machine: &Machine) -> Outcome<&'static ThreadBlock> {
         state: Cell::new(ThreadState::Host),
         is_forwarding: Cell::new(false),
         thread_id: thread_id(),
-        crash: Cell::new(None),
         host_signal_stack: Cell::new(previous),
         signal_stack: stack,
+        interruption: Cell::new(None),
     }));
     // SAFETY: the x86-64 Linux ABI leaves GS to the program. The key's destructor is `release`,
     // which takes this box.

@@ -3,6 +3,7 @@
 mod host_locks;
 mod open_file;
 mod record_locks;
+pub mod signals;
 mod descriptors;
 mod process;
 mod process_id;
@@ -23,16 +24,19 @@ use sandgate_core::protocol::StderrTail;
 
 pub use self::descriptors::{DescriptorTable, Entry, Target};
 pub use self::open_file::OpenFile;
+pub use self::process::Counted;
 use self::process::Process;
-pub use self::process::time_of_thread;
+use self::process::time_of_thread;
 use self::process_id::ProcessId;
+use self::signals::GuestSignals;
 use super::abi::UnwindRegisters;
 use super::gate::{self, GateExit, GuestContext, GuestMemory};
+use super::keys;
 use super::memory::AddressSpace;
 use super::memory::usage::MemoryMeter;
 use super::sandbox::MpkSandbox;
+use super::signals::kick;
 use super::thread::ThreadBlock;
-use super::{keys, signals};
 
 /// How long a kick is given before it is repeated.
 pub const KICK_INTERVAL: Duration = Duration::from_micros(200);
@@ -74,6 +78,7 @@ pub struct Domain {
     pub threads: Mutex<Vec<(i32, Thread)>>,
     /// The first termination since the last rewind.
     pub termination: Mutex<Option<TerminationRecord>>,
+    pub signals: GuestSignals,
     pub stderr: StderrTail,
     pub refusals: GuestRefusals,
     pub sandbox: Arc<MpkSandbox>,
@@ -101,6 +106,7 @@ impl Domain {
             has_sockets: sandbox.config.policy.allows(Switches::NETWORK).into(),
             threads: Mutex::default(),
             termination: Mutex::default(),
+            signals: GuestSignals::new(sandbox.config.policy.allows(Switches::FAULT_HANDLERS)),
             stderr: StderrTail::default(),
             refusals: GuestRefusals::new(&sandbox.config.refusals),
             sandbox: Arc::clone(sandbox),
@@ -131,15 +137,15 @@ impl Domain {
         running
             .chain([self.calling_thread.load(SeqCst)])
             .filter(|id| *id != 0 && *id != except)
-            .map(signals::kick)
+            .map(kick)
             .count()
             != 0
     }
 
-    /// Ends the guest's other threads, and waits for them. Its main thread must be at rest.
+    /// Ends the guest's other threads and its timers, and waits for them. Its main thread must be at rest.
     pub fn end_threads(&self) {
         if lock(&self.threads).is_empty() {
-            return;
+            return self.end_courier();
         }
         self.stop.store(true, SeqCst);
         while self.kick(0) {
@@ -147,6 +153,16 @@ impl Domain {
         }
         for (_, thread) in std::mem::take(&mut *lock(&self.threads)) {
             thread.join();
+        }
+        self.end_courier();
+    }
+
+    pub fn processor_time(&self, counted: Counted) -> Duration {
+        let main = || self.process.time_of_main_thread(self.calling_thread.load(Relaxed));
+        match counted {
+            Counted::Thread(id) if id == self.process_id.get() => main(),
+            Counted::Thread(id) => time_of_thread(id).unwrap_or_default(),
+            Counted::Guest => main() + self.process.time_of_other_threads(),
         }
     }
 

@@ -24,8 +24,15 @@ struct ProcessorTime {
     of_ended_threads: Duration,
 }
 
+/// Whose processor time a clock counts.
+#[derive(Clone, Copy)]
+pub enum Counted {
+    Guest,
+    Thread(i32),
+}
+
 /// The processor time of a host thread, unless it has ended.
-pub fn time_of_thread(thread: i32) -> Option<Duration> {
+pub(super) fn time_of_thread(thread: i32) -> Option<Duration> {
     clock_gettime(ClockId::from_raw(clock_of_thread(thread))).ok().map(Duration::from)
 }
 

@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 use sandgate_core::policy::supervise::Syscall;
 
-use super::frames::{GuestContext, HostFrame, RED_ZONE, SyscallFrame, X87Environment};
+use super::frames::{
+    GuestContext, HostFrame, RED_ZONE, ResumeFrame, SyscallFrame, VECTORS_AT, X87Environment,
+};
 use crate::x86::abi::exit_reason;
 use crate::x86::cpu::{rflags, xsave};
 use crate::x86::keys;
@@ -34,6 +36,7 @@ global_asm!(
     include_str!("macros.s"),
     include_str!("switch.s"),
     include_str!("guest/syscall.s"),
+    include_str!("guest/resume.s"),
     include_str!("forward.s"),
     include_str!("copy.s"),
     "sandgate_symbol sandgate_trap",
@@ -91,7 +94,8 @@ global_asm!(
     flags_to_return_address =
         const offset_of!(SyscallFrame, return_address) - offset_of!(SyscallFrame, flags),
     flags_to_red_zone = const size_of::<SyscallFrame>() - offset_of!(SyscallFrame, flags),
-    vectors_at = const WORD.next_multiple_of(xsave::ALIGN),
+    vectors_at = const VECTORS_AT,
+    resume_vectors_at = const size_of::<ResumeFrame>(),
     xsave_align = const xsave::ALIGN,
     xsave_header = const xsave::HEADER,
     xsave_header_words = const xsave::HEADER_SIZE / size_of::<usize>(),
@@ -124,7 +128,9 @@ unsafe extern "C" {
     pub(super) fn sandgate_enter();
     pub fn sandgate_leave();
     pub fn sandgate_syscall();
+    pub(super) fn sandgate_syscall_resume();
     pub fn sandgate_libc_syscall();
+    pub(super) fn sandgate_resume();
     pub fn sandgate_abandon_crashed() -> !;
     pub fn sandgate_abandon_stopped() -> !;
     pub fn sandgate_abandon_copy() -> !;

@@ -1,9 +1,20 @@
 //! What the gate saves of each side while the other runs.
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::x86::abi::CalleeSaved;
+use crate::x86::cpu::xsave;
+use crate::x86::registers::Vectors;
 
 /// The stack that compiled code may use below its stack pointer.
 pub const RED_ZONE: usize = 128;
+
+/// How far above its stack pointer a guest in a system call has its vector registers.
+pub(super) const VECTORS_AT: usize = size_of::<usize>().next_multiple_of(xsave::ALIGN);
+/// All exceptions masked, and rounding to nearest.
+const MXCSR: u32 = 0x1f80;
+/// The same, with extended precision.
+const X87_CONTROL: u16 = 0x037f;
 
 /// A guest thread that is not running. It lives in host memory.
 #[repr(C)]
@@ -20,11 +31,12 @@ pub struct GuestContext {
 impl GuestContext {
     /// A thread with the floating-point settings of a new process.
     pub fn new(sp: usize, resume_at: usize, fs: usize, rights: u32) -> Self {
-        /// All exceptions masked, and rounding to nearest.
-        const MXCSR: u32 = 0x1f80;
-        /// The same, with extended precision.
-        const X87_CONTROL: u16 = 0x037f;
         Self { sp, resume_at, fs, rights, mxcsr: MXCSR, x87_control: X87_CONTROL }
+    }
+
+    /// Those of a new process, which are also what a signal handler starts with.
+    pub fn initial_vectors() -> Vectors {
+        Vectors::cleared(MXCSR, X87_CONTROL)
     }
 }
 
@@ -41,13 +53,30 @@ pub struct HostFrame {
 
 /// What lies on a guest's stack, below the red zone, while the monitor serves its system call.
 #[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 pub struct SyscallFrame {
     /// r9, r8, r10, rdx, rsi and rdi.
-    arguments: [usize; 6],
+    pub(super) arguments: [usize; 6],
     pub callee_saved: CalleeSaved,
     pub(super) flags: usize,
     pub return_address: usize,
 }
+
+/// What `sandgate_resume` takes from a guest's stack.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct ResumeFrame {
+    /// As a signal's frame has them.
+    pub popped: [usize; 15],
+    pub instruction: usize,
+    pub code_segment: usize,
+    pub flags: usize,
+    pub sp: usize,
+    pub stack_segment: usize,
+    pub padding: [usize; 4],
+}
+
+const _: () = assert!(size_of::<ResumeFrame>().is_multiple_of(xsave::ALIGN));
 
 /// What `fnstenv` writes.
 #[repr(C, align(16))]

@@ -5,6 +5,7 @@
 mod frames;
 mod assembly;
 mod copy;
+mod resume;
 
 use std::arch::asm;
 use std::sync::atomic::AtomicBool;
@@ -18,6 +19,7 @@ pub use self::assembly::{
 };
 pub use self::copy::GuestMemory;
 pub use self::frames::{GuestContext, HostFrame, RED_ZONE, SyscallFrame};
+pub use self::resume::STACK_NEEDED;
 use super::abi::exit_reason;
 use super::thread::ThreadBlock;
 
@@ -26,8 +28,8 @@ pub enum GateExit {
     Message,
     /// With the address behind the `syscall` instruction.
     Syscall(Syscall, usize),
-    /// The thread's block has the details.
-    Crashed,
+    /// By a fault or a nudge. The thread's block has the details.
+    Interrupted,
     Stopped,
 }
 
@@ -70,7 +72,7 @@ pub unsafe fn enter(
         exit_reason::MESSAGE => GateExit::Message,
         exit_reason::SYSCALL => GateExit::Syscall(Syscall { number, args }, site),
         exit_reason::STOPPED => GateExit::Stopped,
-        _ => GateExit::Crashed,
+        _ => GateExit::Interrupted,
     }
 }
 

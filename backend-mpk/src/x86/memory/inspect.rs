@@ -9,6 +9,10 @@ use super::regions::Backing;
 use crate::x86::gate;
 
 impl AddressSpace {
+    pub fn is_mapped(&self, address: usize) -> bool {
+        self.regions.at(address).is_some()
+    }
+
     /// Names only code, because the host will map that file, and no guest can have it truncated.
     pub fn locate(&self, address: usize) -> Location {
         let is_code =

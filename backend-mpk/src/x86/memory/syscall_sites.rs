@@ -21,6 +21,8 @@ pub struct SyscallSites {
     traps: HashMap<usize, u32>,
     /// The site that each return address in a stub stands for.
     originals: HashMap<usize, usize>,
+    /// The reverse, where the jump has taken the bytes at the site.
+    returns: HashMap<usize, usize>,
 }
 
 impl AddressSpace {
@@ -76,7 +78,15 @@ impl AddressSpace {
         })?;
         self.patch(jump_at, &branch(JUMP, jump_at, stub)?, libc::PROT_READ | libc::PROT_EXEC)?;
         self.syscall_sites.originals.insert(resume, site);
+        if !after.is_empty() {
+            self.syscall_sites.returns.insert(site, resume);
+        }
         Some(resume)
+    }
+
+    /// Where a thread that was at `site` goes on.
+    pub fn return_address_for(&self, site: usize) -> usize {
+        self.syscall_sites.returns.get(&site).copied().unwrap_or(site)
     }
 
     /// The place in the guest's own code that a call's return address stands for.

@@ -1,7 +1,6 @@
 //! Serves the calls that tell processor time, so that they count the guest's threads alone.
 
 use std::mem::offset_of;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use sandgate_core::os::Errno;
@@ -9,19 +8,12 @@ use sandgate_core::policy::process::GuestProcess;
 use sandgate_core::policy::supervise::{GuestThread, Syscall};
 
 use super::Monitor;
-use crate::x86::domain::time_of_thread;
-
-/// Whose processor time a clock counts.
-#[derive(Clone, Copy)]
-enum Counted {
-    Guest,
-    Thread(i32),
-}
+use crate::x86::domain::Counted;
 
 impl Monitor<'_> {
     /// `None` for a clock that counts no processor time.
     #[inline]
-    fn counted_by(&self, clock: i32) -> Result<Option<Counted>, Errno> {
+    pub(super) fn counted_by(&self, clock: i32) -> Result<Option<Counted>, Errno> {
         const PER_THREAD: i32 = 4;
         /// In the two lowest bits, it means that the clock is a device's.
         const DESCRIPTOR: i32 = 3;
@@ -41,16 +33,6 @@ impl Monitor<'_> {
         }))
     }
 
-    fn processor_time(&self, counted: Counted) -> Duration {
-        let process = &self.domain.process;
-        let main = || process.time_of_main_thread(self.domain.calling_thread.load(Relaxed));
-        match counted {
-            Counted::Thread(id) if id == self.domain.process_id.get() => main(),
-            Counted::Thread(id) => time_of_thread(id).unwrap_or_default(),
-            Counted::Guest => main() + process.time_of_other_threads(),
-        }
-    }
-
     /// `clock_gettime` and `clock_getres`.
     #[inline]
     pub(super) fn read_clock(&self, call: &Syscall) -> Result<usize, Errno> {
@@ -59,7 +41,7 @@ impl Monitor<'_> {
             None => return self.forward_once(call),
             Some(_) if call.number == libc::SYS_clock_getres && address == 0 => return Ok(0),
             Some(_) if call.number == libc::SYS_clock_getres => Duration::from_nanos(1),
-            Some(counted) => self.processor_time(counted),
+            Some(counted) => self.domain.processor_time(counted),
         };
         let words = [time.as_secs(), time.subsec_nanos().into()];
         self.domain.memory.write_value(address, &words).map(|()| 0)
@@ -79,7 +61,7 @@ impl Monitor<'_> {
         let args = [libc::RUSAGE_THREAD as usize, address, 0, 0, 0, 0];
         self.forward_once(&Syscall { args, ..*call })?;
         const { assert!(offset_of!(libc::rusage, ru_stime) == size_of::<libc::timeval>()) };
-        let time = self.processor_time(counted);
+        let time = self.domain.processor_time(counted);
         let user_and_system = [time.as_secs(), time.subsec_micros().into(), 0, 0];
         self.domain.memory.write_value(address, &user_and_system).map(|()| 0)
     }
@@ -88,7 +70,7 @@ impl Monitor<'_> {
     pub(super) fn read_ticks(&self, call: &Syscall) -> Result<usize, Errno> {
         const TICK: Duration = Duration::from_millis(10);
         if call.args[0] != 0 {
-            let ticks = self.processor_time(Counted::Guest).as_nanos() / TICK.as_nanos();
+            let ticks = self.domain.processor_time(Counted::Guest).as_nanos() / TICK.as_nanos();
             self.domain.memory.write_value(call.args[0], &[ticks as u64, 0, 0, 0])?;
         }
         self.forward_once(&Syscall { args: [0; 6], ..*call })

@@ -28,6 +28,7 @@ impl Monitor<'_> {
     }
 
     /// Repeats `attempt` while the host's own signals interrupt it, since a worker never sees those.
+    /// The guest's own signals end it.
     #[inline]
     pub(super) fn uninterrupted(
         &self,
@@ -35,7 +36,7 @@ impl Monitor<'_> {
     ) -> Result<usize, Errno> {
         loop {
             match attempt() {
-                Err(libc::EINTR) if !self.domain.is_stopped() => {}
+                Err(libc::EINTR) if !self.is_interrupted() => {}
                 result => return result,
             }
         }

@@ -15,14 +15,20 @@ mod locks;
 mod mappings;
 mod process;
 mod clocks;
+mod signal_frames;
+mod delivery;
+mod signal_waits;
+mod signal_descriptors;
+mod timers;
 mod signal_calls;
+mod futexes;
 mod sockets;
 mod threads;
 mod waiting;
 #[allow(unsafe_code)] // enters the guest
 mod run;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -36,7 +42,8 @@ use sandgate_core::policy::supervise::{
 };
 use sandgate_core::policy::{self, files, table};
 
-pub use self::run::{ThreadOutcome, serve_syscalls};
+use self::delivery::Due;
+pub use self::run::{ThreadOutcome, run_main_thread, serve_syscalls};
 #[cfg(feature = "audit")]
 use super::audit;
 use super::domain::{Domain, OpenFile};
@@ -51,9 +58,18 @@ struct Monitor<'a> {
     /// The guest's descriptors that the call uses. Holding them keeps their numbers from going to
     /// the host, should another thread close them meanwhile.
     held: RefCell<Vec<Arc<OpenFile>>>,
+    due: Due,
+    /// The head of the list of robust mutexes that a thread other than the main one holds, or 0.
+    robust_list: Cell<usize>,
 }
 
-impl Monitor<'_> {
+impl<'a> Monitor<'a> {
+    #[inline]
+    fn new(domain: &'a Arc<Domain>, block: &'a ThreadBlock, is_main: bool) -> Self {
+        let due = if is_main { Due::default() } else { Due::of_thread(domain, block.thread_id) };
+        Self { domain, block, is_main, held: RefCell::default(), due, robust_list: Cell::new(0) }
+    }
+
     #[inline]
     fn serve_syscall(
         &self,
@@ -82,10 +98,12 @@ impl Monitor<'_> {
         let (switches, owns) = (self.domain.sandbox.config.policy.switches, numbers::is_own);
         match table::decide(call.number, &call.args, switches, owns) {
             Ok(Action::Allow) => Ok(self.forward(call)?),
-            Ok(Action::Descriptors(which)) => self.serve_descriptor_call(which, call),
+            Ok(Action::Descriptors(which)) => {
+                self.with_mask_of(call, || self.serve_descriptor_call(which, call))
+            }
             Ok(Action::Memory(which)) => self.serve_memory_call(which, call),
             Ok(Action::Thread(which)) => self.serve_thread_call(which, call, site, context),
-            Ok(Action::Signals(which)) => self.serve_signal_call(which, call),
+            Ok(Action::Signals(which)) => self.serve_signal_call(which, call, context),
             Ok(Action::Sockets(which)) => Ok(self.serve_socket_call(which, call)?),
             Ok(Action::Supervise(which)) => supervise(which, call, self),
             Ok(Action::Files(which)) => {

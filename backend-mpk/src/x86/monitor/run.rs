@@ -1,6 +1,5 @@
 //! Runs a guest's thread from one system call to the next, and finds out why it has stopped.
 
-use std::cell::RefCell;
 use std::mem::offset_of;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,8 +11,8 @@ use sandgate_core::policy::supervise::{Syscall, SyscallError};
 use super::Monitor;
 use crate::x86::abi::UnwindRegisters;
 use crate::x86::domain::{Domain, TerminationRecord};
-use crate::x86::gate::{self, GateExit, GuestContext, RED_ZONE, SyscallFrame};
-use crate::x86::thread::ThreadBlock;
+use crate::x86::gate::{self, GateExit, GuestContext, SyscallFrame};
+use crate::x86::thread::{Interruption, ThreadBlock};
 
 /// Why a guest's thread no longer runs.
 pub enum ThreadOutcome {
@@ -34,45 +33,99 @@ pub fn serve_syscalls(
     mut exit: GateExit,
     is_main: bool,
 ) -> ThreadOutcome {
-    let mut monitor = Monitor { domain, block, is_main, held: RefCell::default() };
+    let mut monitor = Monitor::new(domain, block, is_main);
     loop {
-        let (call, site) = match exit {
+        let result = match exit {
             GateExit::Message => return ThreadOutcome::Message,
-            GateExit::Syscall(call, site) => (call, site),
+            GateExit::Syscall(call, site) => monitor.answer(&call, site, context),
             GateExit::Stopped => {
-                return ThreadOutcome::Terminated(TerminationRecord::without_thread(
-                    Termination::Stopped,
-                ));
+                // The stop may have come between a signal and this exit.
+                block.interruption.set(None);
+                Err(ended_by(TerminationRecord::without_thread(Termination::Stopped)))
             }
-            GateExit::Crashed => return ThreadOutcome::Terminated(monitor.crash(context)),
+            GateExit::Interrupted => monitor.after_interruption(context).map(|()| 0),
         };
-        let answer = monitor.serve_syscall(&call, site, context);
-        monitor.held.get_mut().clear();
-        let result = match answer {
-            Ok(value) => value,
-            Err(SyscallError::Errno(errno)) => -errno as usize,
-            Err(SyscallError::ExitThread) => return ThreadOutcome::Exited,
-            Err(SyscallError::Terminate(termination)) => {
-                let thread =
-                    monitor.registers_in_call(context).map(|registers| (*context, registers));
-                return ThreadOutcome::Terminated(TerminationRecord { termination, thread });
-            }
+        exit = match result {
+            // SAFETY: the context keeps the rights that it had, and `loading` and `threads` keep its
+            // FS in the arena.
+            Ok(result) => unsafe { gate::enter(block, context, result, &domain.stop) },
+            Err(outcome) => return *outcome,
         };
-        if is_main && !domain.stubs.contains(&site) {
-            monitor.count_trap(&call, site, context);
-        }
-        // SAFETY: the context keeps the rights that it had, and `loading` and `threads` keep its FS
-        // in the arena.
-        exit = unsafe { gate::enter(block, context, result, &domain.stop) };
     }
 }
 
+/// Gives the main thread its turn, and first the signals that have waited for that.
+pub fn run_main_thread(
+    domain: &Arc<Domain>,
+    block: &ThreadBlock,
+    context: &mut GuestContext,
+) -> ThreadOutcome {
+    if domain.arrive(block.thread_id)
+        && let Err(record) = Monitor::new(domain, block, true).deliver_in_exchange(context)
+    {
+        return ThreadOutcome::Terminated(*record);
+    }
+    let exit = domain.enter(block, context);
+    serve_syscalls(domain, block, context, exit, true)
+}
+
+#[cold]
+fn ended_by(record: TerminationRecord) -> Box<ThreadOutcome> {
+    Box::new(ThreadOutcome::Terminated(record))
+}
+
 impl Monitor<'_> {
-    fn crash(&self, context: &GuestContext) -> TerminationRecord {
-        let Some((crash, registers)) = self.block.crash.take() else {
-            // The guest left through the gate with a reason of its own making.
-            return TerminationRecord::without_thread(Termination::Signal(libc::SIGILL));
+    /// Serves a call, and returns what goes into rax.
+    #[inline]
+    fn answer(
+        &mut self,
+        call: &Syscall,
+        site: usize,
+        context: &mut GuestContext,
+    ) -> Result<usize, Box<ThreadOutcome>> {
+        let answer = match self.serve_syscall(call, site, context) {
+            Err(SyscallError::Errno(libc::EPIPE)) => self.break_pipe(call),
+            Err(SyscallError::Errno(libc::EINVAL)) => self.read_signalfd(call).map_err(Into::into),
+            answer => answer,
         };
+        self.held.get_mut().clear();
+        let result = match answer {
+            Ok(value) => value,
+            Err(SyscallError::Errno(errno)) => -errno as usize,
+            Err(SyscallError::ExitThread) => {
+                self.release_robust_mutexes();
+                return Err(Box::new(ThreadOutcome::Exited));
+            }
+            Err(SyscallError::Terminate(termination)) => {
+                let thread = self.registers_in_call(context).map(|registers| (*context, registers));
+                return Err(ended_by(TerminationRecord { termination, thread }));
+            }
+        };
+        // Unwinders know a signal's frame by the bytes of its `rt_sigreturn`.
+        let may_rewrite = self.is_main && call.number != libc::SYS_rt_sigreturn;
+        if may_rewrite && !self.domain.stubs.contains(&site) {
+            self.count_trap(call, site, context);
+        }
+        if self.is_rung() {
+            self.deliver_after_call(call, site, result, context).map_err(|it| ended_by(*it))?;
+        }
+        Ok(result)
+    }
+
+    #[cold]
+    fn after_interruption(&self, context: &mut GuestContext) -> Result<(), Box<ThreadOutcome>> {
+        let Some(Interruption { registers, fault }) = self.block.interruption.take() else {
+            // The guest left through the gate with a reason of its own making.
+            let termination = Termination::Signal(libc::SIGILL);
+            return Err(ended_by(TerminationRecord::without_thread(termination)));
+        };
+        let Some((crash, trap)) = fault else {
+            return self.deliver_in_code(registers, context).map_err(|it| ended_by(*it));
+        };
+        if self.deliver_fault(&crash, trap, registers, context).is_some() {
+            return Ok(());
+        }
+        let registers = registers.general.for_unwinding();
         let overflowed = |address: usize| {
             crash.signal == libc::SIGSEGV
                 && lock(&self.domain.space).is_stack_overflow(address, registers.sp)
@@ -82,23 +135,14 @@ impl Monitor<'_> {
         } else {
             Termination::Crash(crash)
         };
-        TerminationRecord { termination, thread: Some((*context, registers)) }
+        Err(ended_by(TerminationRecord { termination, thread: Some((*context, registers)) }))
     }
 
     /// The registers of a thread that is in one of the gate's system call stubs.
     fn registers_in_call(&self, context: &GuestContext) -> Option<UnwindRegisters> {
-        let memory = self.domain.memory;
-        let frame: usize = memory.read_value(context.sp).ok()?;
-        let return_address =
-            memory.read_value(frame.wrapping_add(offset_of!(SyscallFrame, return_address))).ok()?;
-        let callee_saved =
-            memory.read_value(frame.wrapping_add(offset_of!(SyscallFrame, callee_saved))).ok()?;
-        let instruction = lock(&self.domain.space).original_site(return_address);
-        Some(UnwindRegisters {
-            callee_saved,
-            sp: frame + size_of::<SyscallFrame>() + RED_ZONE,
-            instruction,
-        })
+        let registers = context.general_in_call(self.domain.memory).ok()?.for_unwinding();
+        let instruction = lock(&self.domain.space).original_site(registers.instruction);
+        Some(UnwindRegisters { instruction, ..registers })
     }
 
     /// Gives a call site that traps often a direct path to the gate.

@@ -100,12 +100,12 @@ impl Monitor<'_> {
     }
 
     #[cold]
-    fn timeout_of(&self, call: &Syscall) -> Option<Duration> {
+    pub(super) fn timeout_of(&self, call: &Syscall) -> Option<Duration> {
         use libc::*;
         #[allow(non_upper_case_globals)]
         let option = match call.number {
             SYS_read | SYS_readv | SYS_preadv2 | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg
-            | SYS_accept4 => SocketTimeout::Receive,
+            | SYS_accept | SYS_accept4 => SocketTimeout::Receive,
             SYS_write | SYS_writev | SYS_pwritev2 | SYS_sendfile | SYS_sendto | SYS_sendmsg
             | SYS_sendmmsg | SYS_connect => SocketTimeout::Send,
             _ => return None,

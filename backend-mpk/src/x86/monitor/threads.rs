@@ -1,6 +1,5 @@
 //! Serves the calls that concern a thread. A guest's thread is a host thread that stays in the guest.
 
-use std::cell::RefCell;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, mpsc};
@@ -32,7 +31,7 @@ impl Monitor<'_> {
         context: &GuestContext,
     ) -> SyscallResult {
         use ThreadCall as T;
-        let [first, second, third, ..] = call.args;
+        let [first, second, third, fourth, ..] = call.args;
         let process_id = self.domain.process_id.get() as usize;
         match which {
             // The main thread moves between host threads, so it has the process's id, as usual.
@@ -41,7 +40,7 @@ impl Monitor<'_> {
                 Ok(if self.is_main { process_id } else { self.block.thread_id as usize })
             }
             // The kernel would write to these areas later, with the host's rights.
-            T::SYS_set_robust_list => Ok(0),
+            T::SYS_set_robust_list => Ok(self.set_robust_list(first, second)?),
             T::SYS_rseq | T::SYS_restart_syscall => Err(libc::ENOSYS.into()),
             T::SYS_clock_gettime | T::SYS_clock_getres => Ok(self.read_clock(call)?),
             T::SYS_getrusage => Ok(self.read_usage(call)?),
@@ -55,17 +54,12 @@ impl Monitor<'_> {
                 self.write(first, &bytes)?;
                 Ok(bytes.len())
             }
-            // Waking reads no memory, so the guest's rights would not keep it from the host's futexes.
-            T::SYS_futex if !self.domain.memory.holds(first, 4) => Err(libc::EFAULT.into()),
-            // The other commands name a second word, or a thread.
-            T::SYS_futex if !is_plain_wait_or_wake(second as i32) => Err(libc::ENOSYS.into()),
-            // Every user of a futex copes with an interruption.
-            T::SYS_futex => Ok(self.forward_once(call)?),
+            T::SYS_futex => Ok(self.serve_futex(call)?),
             T::SYS_clone if first as i32 & libc::CLONE_THREAD == 0 => Err(libc::EPERM.into()),
             T::SYS_clone => self.spawn(call, site, context),
-            T::SYS_nanosleep => self.sleep(libc::CLOCK_MONOTONIC, first),
+            T::SYS_nanosleep => self.sleep(libc::CLOCK_MONOTONIC, first, second),
             T::SYS_clock_nanosleep if second as i32 & libc::TIMER_ABSTIME == 0 => {
-                self.sleep(first as i32, third)
+                self.sleep(first as i32, third, fourth)
             }
             T::SYS_clock_nanosleep => Ok(self.forward(call)?),
         }
@@ -85,6 +79,8 @@ impl Monitor<'_> {
         let mut context = *parent;
         (context.sp, context.resume_at, context.fs) = (sp, site, fs);
 
+        let mask = self.signals().thread(self.key()).mask();
+
         // Held until the thread is listed, so that none can escape a stop.
         let mut threads = lock(&self.domain.threads);
         for (_, finished) in threads.extract_if(.., |(_, thread)| thread.is_finished()) {
@@ -96,6 +92,7 @@ impl Monitor<'_> {
         let (domain, (started, id)) = (Arc::clone(self.domain), mpsc::sync_channel(1));
         let thread = spawn_with_stack(c"sandgate guest", HOST_STACK, move || {
             let Ok(block) = thread::prepared(&domain.sandbox.machine) else { return };
+            domain.lock_signals(block.thread_id).add_thread(block.thread_id, mask);
             let _ = id_for_parent
                 .map(|address| domain.memory.write(address, &block.thread_id.to_ne_bytes()));
             let _ = started.send(block.thread_id);
@@ -106,22 +103,6 @@ impl Monitor<'_> {
         threads.push((id, thread));
         Ok(id as usize)
     }
-
-    /// Does what `CLONE_CHILD_CLEARTID` asks for as a thread ends.
-    fn clear_thread_id(&self, address: usize) {
-        // The write shows that the futex is the guest's.
-        if self.domain.memory.write_value(address, &0i32).is_ok() {
-            let args = [address, libc::FUTEX_WAKE as usize, 1, 0, 0, 0];
-            let _ = self.forward_once(&Syscall { number: libc::SYS_futex, args });
-        }
-    }
-}
-
-fn is_plain_wait_or_wake(operation: i32) -> bool {
-    matches!(
-        operation & !(libc::FUTEX_PRIVATE_FLAG | libc::FUTEX_CLOCK_REALTIME),
-        libc::FUTEX_WAIT | libc::FUTEX_WAKE | libc::FUTEX_WAIT_BITSET | libc::FUTEX_WAKE_BITSET
-    )
 }
 
 /// Runs a thread that the guest has started, to its end.
@@ -133,10 +114,12 @@ fn run_thread(
 ) {
     domain.process.start_thread(block.thread_id);
     let exit = domain.enter(block, &mut context);
-    let record = match serve_syscalls(domain, block, &mut context, exit, false) {
+    let outcome = serve_syscalls(domain, block, &mut context, exit, false);
+    let monitor = Monitor::new(domain, block, false);
+    monitor.signals().remove_thread(block.thread_id);
+    let record = match outcome {
         ThreadOutcome::Exited => {
             domain.process.end_thread(block.thread_id);
-            let monitor = Monitor { domain, block, is_main: false, held: RefCell::default() };
             return id_to_clear.map_or((), |address| monitor.clear_thread_id(address));
         }
         // Only the main thread may post a message.

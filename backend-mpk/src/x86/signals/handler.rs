@@ -13,17 +13,17 @@ use sandgate_core::policy::table::FOREIGN_ENTRY;
 
 use super::actions::entry_mask;
 use super::host_handler;
-use super::kick::is_kick;
+use super::kick::{is_kick, is_nudge};
 use super::writes::is_from_guests_write;
-use crate::x86::abi::{CalleeSaved, UnwindRegisters};
 #[cfg(feature = "audit")]
 use crate::x86::audit;
 use crate::x86::cpu::{self, rflags};
 use crate::x86::gate;
+use crate::x86::registers::Trap;
 use crate::x86::signal_frame::{SignalContext, SignalFrame};
 use crate::x86::sys::signal::{PlainSiginfo, SYNCHRONOUS, bit, change_mask};
 use crate::x86::sys::{arena, process};
-use crate::x86::thread::{self, ThreadBlock, ThreadState};
+use crate::x86::thread::{self, Interruption, ThreadBlock, ThreadState};
 
 const SYS_USER_DISPATCH: c_int = 2;
 
@@ -122,6 +122,13 @@ fn classify(frame: &mut SignalFrame<'_>) {
             // SAFETY: the state says that the gate has saved the host, and no signal is blocked.
             unsafe { gate::sandgate_abandon_stopped() }
         }
+        if let (Some(block), ThreadState::Guest) = (block, state)
+            && is_nudge(info)
+            && is_in_guests_code(frame)
+        {
+            // SAFETY: that is the state, and the mask has been put back.
+            unsafe { interrupt(block, frame, None) }
+        }
         return;
     }
     match (block, state) {
@@ -133,9 +140,10 @@ fn classify(frame: &mut SignalFrame<'_>) {
                 return;
             }
             let crash = Crash::new(signal, code, address, &frame.context().uc_mcontext);
-            block.crash.set(Some((crash, unwind_registers(frame))));
-            // SAFETY: as for the kick.
-            unsafe { gate::sandgate_abandon_crashed() }
+            let [number, error] = [libc::REG_TRAPNO, libc::REG_ERR].map(|it| frame.register(it));
+            let trap = Trap { code: frame.info().code, number, error };
+            // SAFETY: as for the nudge.
+            unsafe { interrupt(block, frame, Some((crash, trap))) }
         }
         // SAFETY: the state says that the copy has saved the host.
         (_, ThreadState::Copying) if is_fault && arena::is_guest_address(address) => unsafe {
@@ -151,12 +159,25 @@ fn classify(frame: &mut SignalFrame<'_>) {
     }
 }
 
-fn unwind_registers(frame: &SignalFrame<'_>) -> UnwindRegisters {
-    use libc::{REG_R12, REG_R13, REG_R14, REG_R15, REG_RBP, REG_RBX};
-    let [r15, r14, r13, r12, rbp, rbx, sp, instruction] =
-        [REG_R15, REG_R14, REG_R13, REG_R12, REG_RBP, REG_RBX, REG_RSP, REG_RIP]
-            .map(|register| frame.register(register));
-    UnwindRegisters { callee_saved: CalleeSaved { r15, r14, r13, r12, rbp, rbx }, sp, instruction }
+/// Whether a guest's thread was in its own code. In the gate or the vDSO it may have the host's
+/// registers or rights. One that takes single steps may be in an audit, with wider rights.
+fn is_in_guests_code(frame: &SignalFrame<'_>) -> bool {
+    arena::is_guest_address(frame.register(REG_RIP))
+        && frame.register(libc::REG_EFL) & rflags::TRAP as usize == 0
+}
+
+/// Leaves a guest for the monitor, which gets all its registers.
+///
+/// # Safety
+/// The state must be `Guest`, and the mask that of the interrupted code.
+unsafe fn interrupt(
+    block: &ThreadBlock,
+    frame: &SignalFrame<'_>,
+    fault: Option<(Crash, Trap)>,
+) -> ! {
+    block.interruption.set(frame.registers().map(|registers| Interruption { registers, fault }));
+    // SAFETY: the state says that the gate has saved the host, and no signal is blocked.
+    unsafe { gate::sandgate_abandon_crashed() }
 }
 
 fn trapped_call(frame: &SignalFrame<'_>) -> Syscall {

@@ -17,7 +17,7 @@ mod interpose;
 use sandgate_core::fault::{Cause, Outcome};
 use sandgate_core::os::threads;
 
-pub use self::kick::kick;
+pub use self::kick::{kick, nudge};
 pub use self::writes::without_write_signals;
 use super::machine::Machine;
 use super::sys::signal;

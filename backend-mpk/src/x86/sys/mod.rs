@@ -22,6 +22,7 @@ pub mod descriptor;
 pub mod locks;
 #[allow(unsafe_code)] // raw calls that wait
 pub mod wait;
+pub mod flag;
 
 use std::io;
 

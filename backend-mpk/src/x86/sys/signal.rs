@@ -11,7 +11,7 @@ use sandgate_core::os::signals::{self, KernelAction};
 use sandgate_core::os::{Errno, syscall};
 
 /// The kernel's sets have one bit for each of 64 signals. glibc's start with those.
-const SET_SIZE: usize = size_of::<u64>();
+pub const SET_SIZE: usize = size_of::<u64>();
 
 /// The set of just `signal`.
 pub const fn bit(signal: c_int) -> u64 {
@@ -42,11 +42,40 @@ pub struct PlainSiginfo {
 const _: () = assert!(size_of::<PlainSiginfo>() == size_of::<libc::siginfo_t>());
 
 impl PlainSiginfo {
+    /// One with no details.
+    pub fn bare(signal: c_int, code: c_int) -> Self {
+        Self { signal, code, ..Self::zeroed() }
+    }
+
+    fn with(mut self, first: u64, second: u64) -> Self {
+        self.details[..2].copy_from_slice(&[first, second]);
+        self
+    }
+
     /// What `sigqueue` would send, but with no sender.
     fn queued(signal: c_int, value: u64) -> Self {
-        let mut info = Self { signal, code: libc::SI_QUEUE, ..Self::zeroed() };
-        info.details[1] = value;
-        info
+        Self::bare(signal, libc::SI_QUEUE).with(0, value)
+    }
+
+    pub fn from_process(signal: c_int, code: c_int, process: i32, user: u32) -> Self {
+        Self::bare(signal, code).with(bytemuck::cast([process as u32, user]), 0)
+    }
+
+    pub fn from_timer(signal: c_int, timer: i32, value: u64) -> Self {
+        Self::bare(signal, libc::SI_TIMER).with(timer as u64, value)
+    }
+
+    pub fn from_fault(signal: c_int, code: c_int, address: usize) -> Self {
+        Self::bare(signal, code).with(address as u64, 0)
+    }
+
+    /// `si_pid` and `si_uid`, or for a timer `si_timerid` and `si_overrun`.
+    pub fn ids(&self) -> [u32; 2] {
+        bytemuck::cast(self.details[0])
+    }
+
+    pub fn set_overrun(&mut self, overrun: i32) {
+        self.details[0] = bytemuck::cast([self.ids()[0], overrun as u32]);
     }
 
     /// `si_addr`, for a fault.

@@ -4,6 +4,7 @@ use std::ptr;
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
+use nix::time::{ClockId, clock_gettime};
 use sandgate_core::os::{Errno, syscall};
 
 /// A `struct pollfd`.
@@ -37,6 +38,11 @@ fn timespec(time: Duration) -> libc::timespec {
 
 fn address_of(timeout: &mut Option<libc::timespec>) -> usize {
     timeout.as_mut().map_or(0, |timeout| ptr::from_mut(timeout) as usize)
+}
+
+/// What `clock` shows.
+pub fn time_on(clock: libc::clockid_t) -> Result<Duration, Errno> {
+    clock_gettime(ClockId::from_raw(clock)).map(Duration::from).map_err(|_| libc::EINVAL)
 }
 
 /// Sleeps until `clock` shows `end`.

@@ -14,6 +14,11 @@ const NEW_THREAD: i32 = libc::CLONE_VM
 const THREAD_OPTIONS: i32 =
     libc::CLONE_SYSVSEM | libc::CLONE_PARENT_SETTID | libc::CLONE_CHILD_CLEARTID;
 const FUTEX_COMMAND: i32 = !(libc::FUTEX_PRIVATE_FLAG | libc::FUTEX_CLOCK_REALTIME);
+const ON_TWO_PRIVATE_FUTEXES: &[i32] = &[
+    libc::FUTEX_PRIVATE_FLAG | libc::FUTEX_REQUEUE,
+    libc::FUTEX_PRIVATE_FLAG | libc::FUTEX_CMP_REQUEUE,
+    libc::FUTEX_PRIVATE_FLAG | libc::FUTEX_WAKE_OP,
+];
 const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
 const PROCESS_CONTROLS: &[i32] = &[
     libc::PR_SET_SECCOMP,
@@ -59,8 +64,10 @@ pub const RULES: &[Rule] = rules! {
     "waiting": Thread [] else EPERM => SYS_nanosleep SYS_clock_nanosleep.
     "locks sleep": Thread [Bits(1, FUTEX_COMMAND, libc::FUTEX_WAIT_BITSET)] else ENOSYS => SYS_futex.
     "locks wake": Thread [Bits(1, FUTEX_COMMAND, libc::FUTEX_WAKE_BITSET)] else ENOSYS => SYS_futex.
-    "older locks do the same; requeueing and priority inheritance could reach the host's threads":
+    "older locks do the same":
         Thread [Bits(1, FUTEX_COMMAND & !libc::FUTEX_WAKE, libc::FUTEX_WAIT)] else ENOSYS => SYS_futex.
+    "they may move and wake its own waiters; a shared futex may have the host's, and priority inheritance names any thread":
+        Thread [OneOf(1, ON_TWO_PRIVATE_FUTEXES)] else ENOSYS => SYS_futex.
 
     "threads, but no processes": Thread [Bits(0, !THREAD_OPTIONS, NEW_THREAD)] else EPERM => SYS_clone.
     "its flags are out of a filter's sight; glibc falls back to clone": Decline [] else ENOSYS => SYS_clone3.

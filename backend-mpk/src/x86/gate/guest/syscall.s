@@ -66,9 +66,9 @@ sandgate_symbol sandgate_syscall
     mov eax, {xsave_vectors}
     xsave64 [rsp + {vectors_at}]
     mov eax, r11d
-    lea r11, [rip + .Lsyscall_resume]
+    lea r11, [rip + sandgate_syscall_resume]
     jmp sandgate_leave
-.Lsyscall_resume:                           // rsi = the result, edx = 0
+sandgate_symbol sandgate_syscall_resume     // rsi = the result, edx = 0
     mov eax, {xsave_vectors}
     xrstor64 [rsp + {vectors_at}]
     cmp eax, {xsave_vectors}                // whoever jumps here to load PKRU gets no further
