@@ -18,6 +18,7 @@ mod fork_locks;
 mod forks;
 mod fresh_guests;
 mod gates;
+mod guest_memory;
 mod guest_process;
 mod guest_descriptors;
 mod guest_signal_limits;

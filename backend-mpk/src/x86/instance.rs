@@ -33,7 +33,8 @@ pub struct MpkInstance {
     main: GuestContext,
     /// The first address of the guest's copy of the program.
     program: usize,
-    /// The guest as it was when it had started, unless a constructor left a thread running.
+    /// The guest as it was when it had started, unless a constructor left a thread running or made
+    /// shared memory.
     fresh: Option<(Snapshot, GuestContext, DescriptorTable, InheritedSignals)>,
 }
 
@@ -81,7 +82,7 @@ impl MpkInstance {
         let mut space = lock(&self.domain.space);
         space.loading = false;
         self.domain.loading.store(false, SeqCst);
-        if alone {
+        if alone && !space.has_shared_memory {
             // Every guest from the snapshot must start alike.
             self.domain.process.reset();
             lock(&self.domain.descriptors).limit = MAX_DESCRIPTORS;
@@ -229,6 +230,7 @@ impl Instance for MpkInstance {
         self.main = *main;
         domain.process_id.await_fork();
         domain.process.reset();
+        domain.memory_files.release_unused();
         *lock(&domain.termination) = None;
         domain.stderr.clear();
         domain.stop.store(false, SeqCst);

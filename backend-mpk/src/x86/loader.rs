@@ -116,7 +116,7 @@ fn map_segments(
         );
         if !from_file.is_empty() {
             let source = FileSource {
-                descriptor: file.as_raw_fd() as usize,
+                descriptor: Some(file.as_raw_fd() as usize),
                 path: name.into(),
                 offset: segment.offset,
                 shared: false,

@@ -173,7 +173,7 @@ impl WorkerInstance {
 
     #[cold]
     fn start_relay(&mut self) -> Outcome<()> {
-        let started = self.relay.start();
+        let started = self.relay.start(Arc::clone(&self.process.memory_files));
         started.map_err(|error| Cause::unavailable("start the thread for a worker's output", error))
     }
 

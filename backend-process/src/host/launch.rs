@@ -8,7 +8,7 @@ use std::{io, thread};
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::host::Config;
 use sandgate_core::os::process::is_privileged_start;
-use sandgate_core::os::{image, threads};
+use sandgate_core::os::{image, mapping, threads};
 
 use super::connection::ServerConnection;
 use super::credentials::Credentials;
@@ -118,6 +118,7 @@ fn server_config(config: &Config, options: Options) -> ServerConfig {
         hostile: options.hostile,
         pidfds: required_calls::may_try_pidfds(),
         ipc_channel: options.ipc_channel,
+        is_overcommit_strict: mapping::is_overcommit_strict(),
     }
 }
 

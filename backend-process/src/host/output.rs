@@ -4,6 +4,7 @@
 //! It is not the caller's thread, which must stay free to time out while a write blocks. It blocks
 //! the host's signals, so `SIGPIPE` and `SIGXFSZ` reach the guest as errors only.
 
+use std::ffi::CStr;
 use std::io::{self, PipeWriter, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -16,6 +17,7 @@ use nix::poll::PollFlags;
 use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, socketpair};
 use nix::unistd;
 use rustix::fs::{OFlags, fcntl_getfl};
+use sandgate_core::host::MemoryFiles;
 use sandgate_core::os::Errno;
 use sandgate_core::os::threads::{self, Thread};
 
@@ -49,12 +51,12 @@ impl OutputRelay {
     }
 
     #[cold]
-    pub fn start(&mut self) -> io::Result<()> {
+    pub fn start(&mut self, memory_files: Arc<MemoryFiles>) -> io::Result<()> {
         let (socket, (running, ended)) = (Arc::clone(&self.socket), mpsc::channel());
         let thread = threads::spawn(c"sandgate output", move || {
-            serve_output(&socket);
+            serve_output(&socket, &memory_files);
             let _ = socket.shutdown(Shutdown::Both);
-            drop((socket, running));
+            drop((socket, memory_files, running));
         })?;
         self.thread = Some((thread, ended));
         Ok(())
@@ -72,7 +74,7 @@ impl Drop for OutputRelay {
     }
 }
 
-fn serve_output(mut socket: &UnixStream) {
+fn serve_output(mut socket: &UnixStream, memory_files: &MemoryFiles) {
     let mut request = vec![0; size_of::<OutputHeader>() + LARGEST_WRITE];
     let mut pipes = OutputPipes::default();
     let write_some = move |stream: BorrowedFd<'_>, bytes: &[u8]| write(socket, stream, bytes);
@@ -88,13 +90,18 @@ fn serve_output(mut socket: &UnixStream) {
         };
         let header = bytemuck::pod_read_unaligned(header);
         pipes.drain(&write_some);
-        let (mut answer, mut pipe) = ([0; ANSWER_SIZE], None);
-        let [number, stream, _]: OutputHeader = header;
+        let (mut answer, mut file) = ([0; ANSWER_SIZE], None::<OwnedFd>);
+        let [number, first, second]: OutputHeader = header;
         let result = match number as i64 {
             libc::SYS_fsync => Ok((pipes.count(), 0)),
             libc::SYS_dup => {
-                open_pipe(&mut pipes, stream).map(|end| pipe = Some(end)).and(Ok((0, 0)))
+                open_pipe(&mut pipes, first).map(|end| file = Some(end.into())).and(Ok((0, 0)))
             }
+            libc::SYS_memfd_create => CStr::from_bytes_with_nul(bytes)
+                .map_err(|_| libc::EINVAL)
+                .and_then(|name| memory_files.create(name, second as u32, first))
+                .map(|created| file = Some(created.into()))
+                .and(Ok((0, 0))),
             _ => carry_out(socket, header, bytes, &mut answer),
         };
         let (result, size) = match result {
@@ -102,8 +109,8 @@ fn serve_output(mut socket: &UnixStream) {
             Err(errno) => (-errno as isize, RESULT_SIZE),
         };
         answer[..RESULT_SIZE].copy_from_slice(&result.to_ne_bytes());
-        let pipe = pipe.as_ref().map(AsFd::as_fd);
-        if sys::socket::send(socket, &answer[..size], pipe.as_slice(), MsgFlags::empty()).is_err() {
+        let file = file.as_ref().map(AsFd::as_fd);
+        if sys::socket::send(socket, &answer[..size], file.as_slice(), MsgFlags::empty()).is_err() {
             return;
         }
     }

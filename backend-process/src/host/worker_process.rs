@@ -10,7 +10,7 @@ use nix::sys::time::TimeValLike;
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
 use sandgate_core::fault::{Cause, Outcome};
-use sandgate_core::host::Control;
+use sandgate_core::host::{Control, MemoryFiles};
 
 use super::connection::ServerConnection;
 use super::memory_usage::MemorySampler;
@@ -25,6 +25,7 @@ pub struct WorkerProcess {
     pidfd: Option<OwnedFd>,
     /// Set at the start, if the sandbox has a memory limit.
     pub sampler: OnceLock<MemorySampler>,
+    pub memory_files: Arc<MemoryFiles>,
     stopped: AtomicBool,
     /// Whether [`Self::terminate`] has waited for it.
     terminated: AtomicBool,
@@ -34,8 +35,8 @@ pub struct WorkerProcess {
 
 impl WorkerProcess {
     pub fn new(server: Arc<ServerConnection>, id: WorkerId, pidfd: Option<OwnedFd>) -> Self {
-        let (sampler, stopped, terminated, nanoseconds_run) = Default::default();
-        Self { server, id, pidfd, sampler, stopped, terminated, nanoseconds_run }
+        let (sampler, memory_files, stopped, terminated, nanoseconds_run) = Default::default();
+        Self { server, id, pidfd, sampler, memory_files, stopped, terminated, nanoseconds_run }
     }
 
     #[inline]
@@ -105,7 +106,8 @@ impl Control for WorkerProcess {
 
     fn resident_bytes(&self) -> Outcome<usize> {
         let sampler = self.sampler.get().ok_or_else(|| io::Error::other("it has no memory limit"));
-        match sampler.and_then(MemorySampler::sample) {
+        let add_files = |bytes| self.memory_files.bytes().map(|in_files| bytes + in_files);
+        match sampler.and_then(MemorySampler::sample).and_then(|it| it.map(add_files).transpose()) {
             Ok(Some(bytes)) => Ok(bytes),
             // Its other threads must not run on unmeasured. A worker that is dying already keeps
             // its status, so the fault still says why.

@@ -7,6 +7,9 @@
 //!
 //! For `dup` it gets a pipe that leads to the stream. For `fsync` it gets the number of such pipes
 //! that are open, once the host has emptied them.
+//!
+//! A worker with a memory limit also asks here for `memfd_create`, with a size and flags in the
+//! header and a name behind it, and gets a file that the host counts.
 
 use crate::sys::descriptor::LARGEST_RECORD;
 

@@ -23,6 +23,7 @@ pub struct ServerConfig {
     pub hostile: bool,
     pub pidfds: bool,
     pub ipc_channel: bool,
+    pub is_overcommit_strict: bool,
 }
 
 /// An error says why the server cannot run.

@@ -7,7 +7,9 @@
 use libc::sock_filter as Instruction;
 use sandgate_core::os::syscall::MARK;
 use sandgate_core::policy::Switches;
-use sandgate_core::policy::action::{Action, PathCall, ProcessCall, SignalCall, SupervisedCall};
+use sandgate_core::policy::action::{
+    Action, PathCall, ProcessCall, SharedMemoryCall, SignalCall, SupervisedCall,
+};
 use sandgate_core::policy::files::{PERMISSIONS, RENAME_FLAGS};
 use sandgate_core::policy::table::{self, Check, NUMBERS, Rule};
 
@@ -27,6 +29,10 @@ pub struct FilterConfig {
     /// Whether the worker talks through ipc-channel, which makes a socket pair for each long
     /// message.
     pub ipc_channel: bool,
+    /// Whether the host must make the worker's shared memory, to count it against a limit.
+    pub counts_shared_memory: bool,
+    /// Whether a hole in the mailbox could cost the host a `SIGBUS`.
+    pub is_overcommit_strict: bool,
     /// The address behind the `rt_sigreturn` that ends a handler, where that is known.
     pub sigreturn: Option<usize>,
 }
@@ -122,6 +128,11 @@ fn admission(action: Action, config: &FilterConfig) -> Option<Vec<WordTest>> {
         Action::Files(P::SYS_readlinkat | P::SYS_faccessat | P::SYS_unlinkat) => {
             Some(vec![marked()])
         }
+        Action::Supervise(S::SYS_madvise) => Some(vec![marked()]),
+        Action::SharedMemory(SharedMemoryCall::SYS_madvise) => {
+            (!config.is_overcommit_strict).then(Vec::new)
+        }
+        Action::SharedMemory(_) => (!config.counts_shared_memory).then(Vec::new),
         // Only about the caller itself. Its hard limits are no higher than the host's soft ones.
         Action::Process(ProcessCall::SYS_prlimit64 | ProcessCall::SYS_sched_getaffinity) => {
             Some(vec![marked(), only_bits(0, 0)])

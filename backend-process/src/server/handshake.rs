@@ -99,6 +99,8 @@ fn prepare_workers(
         descriptors,
         sigreturn: sigreturn_address(Signal::SIGSYS),
         ipc_channel: config.ipc_channel,
+        counts_shared_memory: config.guest.memory_limit.is_some(),
+        is_overcommit_strict: config.is_overcommit_strict,
     });
     let worker_config = WorkerConfig {
         guest: config.guest,

@@ -3,9 +3,11 @@
 
 use std::time::Duration;
 
+use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::{Errno, syscall};
 use sandgate_core::policy::supervise::Syscall;
 
+use super::descriptor::marked_number;
 use super::futex::{FutexOperation, futex};
 
 /// Whether the kernel can read the byte at `address`.
@@ -56,6 +58,18 @@ pub unsafe fn issue_marked(call: &Syscall) -> Result<usize, Errno> {
 pub unsafe fn issue_cancellable(call: &Syscall) -> usize {
     // SAFETY: passed on to the caller.
     unsafe { syscall::raw(call.number, call.args) as usize }
+}
+
+/// Issues an `mmap` of shared anonymous memory as one of `file`.
+///
+/// # Safety
+/// The call must be sound with its other arguments.
+pub unsafe fn map_file_instead(call: &Syscall, file: &Descriptor) -> Result<usize, Errno> {
+    let [address, len, protection, flags, ..] = call.args;
+    let (flags, file) =
+        (flags & !(libc::MAP_ANONYMOUS as usize), marked_number(file.number() as i32));
+    // SAFETY: passed on to the caller.
+    unsafe { syscall::plain(libc::SYS_mmap, [address, len, protection, flags, file, 0]) }
 }
 
 /// Ends the calling thread of a worker, past its filter.

@@ -57,13 +57,14 @@ impl GuestThread for WorkerGlobals {
         if matches!(call.args[0], 1 | 2) {
             return output::forward(self, call);
         }
-        // SAFETY: it is the guest's own `madvise`, an `fstat` into the buffer that it named, or a
-        // socket call that only reads. So it changes no memory but what the guest has asked for.
+        // SAFETY: it is the guest's own `fstat` into the buffer that it named, or a socket call that
+        // only reads. So it changes no memory but what the guest has asked for.
         unsafe { sys::guest_calls::issue(call) }
     }
 
     fn advise(&self, call: &Syscall) -> SyscallResult {
-        Ok(self.forward(call)?)
+        // SAFETY: it is the guest's own advice, or has the effect that that may have.
+        Ok(unsafe { sys::guest_calls::issue_marked(call) }?)
     }
 
     fn descriptor(&self, number: i32) -> Result<usize, Errno> {

@@ -8,6 +8,8 @@ mod streams;
 #[allow(unsafe_code)] // follows the guest's pointers, and issues its calls
 mod guest_thread;
 mod process;
+#[allow(unsafe_code, reason = "maps what a guest has asked for")]
+mod shared_memory;
 #[allow(unsafe_code)] // issues the guest's calls
 mod numbers;
 mod termination;

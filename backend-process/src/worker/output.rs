@@ -1,6 +1,7 @@
 //! Sends the calls on stdout and stderr to the host. It runs in the signal handler, and does not
 //! allocate.
 
+use std::ffi::CStr;
 use std::os::fd::RawFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -44,9 +45,21 @@ impl Relay {
     /// A pipe whose contents the host writes to `stream`.
     pub fn open_pipe(&mut self, stream: usize) -> Result<Descriptor, Errno> {
         let header = [libc::SYS_dup as usize, stream, 0];
-        let pipe = self.exchange(&[vector_of(&header)], &mut [0; RESULT_SIZE])?.pipe;
+        let pipe = self.exchange(&[vector_of(&header)], &mut [0; RESULT_SIZE])?.file;
         HAS_PIPE.store(true, SeqCst);
         pipe.ok_or(libc::EMFILE)
+    }
+
+    /// A memory file of `size` zeros, which the host counts against the memory limit.
+    pub fn create_memory_file(
+        &mut self,
+        name: &CStr,
+        flags: u32,
+        size: usize,
+    ) -> Result<Descriptor, Errno> {
+        let header = [libc::SYS_memfd_create as usize, size, flags as usize];
+        let parts = [vector_of(&header), [name.as_ptr() as usize, name.count_bytes() + 1]];
+        self.exchange(&parts, &mut [0; RESULT_SIZE])?.file.ok_or(libc::EMFILE)
     }
 
     fn flush_pipes(&mut self) {
@@ -58,16 +71,16 @@ impl Relay {
 
     fn exchange<'a>(&mut self, parts: &[IoVec], room: &'a mut [u8]) -> Result<Answer<'a>, Errno> {
         socket::write_vectored(self.socket, parts)?;
-        let (len, pipe) = socket::receive_one(self.socket, room).map_err(|_| libc::EIO)?;
+        let (len, file) = socket::receive_one(self.socket, room).map_err(|_| libc::EIO)?;
         let (result, record) = room[..len].split_first_chunk().ok_or(libc::EIO)?;
-        Ok(Answer { result: syscall::split(isize::from_ne_bytes(*result))?, record, pipe })
+        Ok(Answer { result: syscall::split(isize::from_ne_bytes(*result))?, record, file })
     }
 }
 
 struct Answer<'a> {
     result: usize,
     record: &'a [u8],
-    pipe: Option<Descriptor>,
+    file: Option<Descriptor>,
 }
 
 /// Waits until the host has what was written to copies of stdout and stderr, so that it keeps its

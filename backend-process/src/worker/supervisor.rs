@@ -122,6 +122,9 @@ fn serve_syscall(
             interruptibly(frame, || sockets::carry_out(which, &call, worker)).map_err(Into::into)
         }
         Ok(Action::Supervise(which)) => supervise(which, &translated, worker),
+        Ok(Action::SharedMemory(which)) => {
+            worker.serve_shared_memory_call(which, call).map_err(Into::into)
+        }
         Ok(Action::Process(which)) => process::carry_out(which, call, worker).map_err(Into::into),
         Ok(Action::Allow | Action::Descriptors(_) | Action::Memory(_) | Action::Thread(_)) => {
             return None;

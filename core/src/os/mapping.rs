@@ -27,6 +27,13 @@ pub fn page_size() -> usize {
 /// The advice to fault pages in, from Linux 5.14.
 pub const MADV_POPULATE_WRITE: i32 = 23;
 
+/// The advice to make pages fault on access, from Linux 6.13.
+pub const MADV_GUARD_INSTALL: i32 = 102;
+/// The advice that undoes it.
+pub const MADV_GUARD_REMOVE: i32 = 103;
+/// The advice to make huge pages at once, from Linux 6.1.
+pub const MADV_COLLAPSE: i32 = 25;
+
 /// A new block of this size is freshly mapped, with none of its pages in place.
 const HUGE_BLOCK: usize = 32 << 20;
 

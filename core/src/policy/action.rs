@@ -15,6 +15,8 @@ pub enum Action {
     Descriptors(DescriptorCall),
     /// Under `mpk` the monitor keeps it inside the guest's range. A worker's kernel carries it out.
     Memory(MemoryCall),
+    /// Like `Memory`, but under a memory limit the host makes the file behind it, so as to count it.
+    SharedMemory(SharedMemoryCall),
     /// Under `mpk` the thread and the process are the host's, so the monitor stands in for the
     /// kernel. A worker's kernel carries it out.
     Thread(ThreadCall),
@@ -88,11 +90,22 @@ pub enum SocketCall {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MemoryCall {
     SYS_brk,
+    SYS_fallocate,
     SYS_madvise,
+    SYS_mincore,
     SYS_mmap,
     SYS_mprotect,
     SYS_mremap,
+    SYS_msync,
     SYS_munmap,
+}
+
+/// A call that makes shared memory, or frees some.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SharedMemoryCall {
+    SYS_madvise,
+    SYS_memfd_create,
+    SYS_mmap,
 }
 
 /// A call that concerns the calling thread or process.

@@ -9,6 +9,7 @@ pub mod environment;
 pub mod files;
 pub mod process;
 pub mod refusal;
+pub mod shared_memory;
 pub mod sockets;
 pub mod supervise;
 pub mod table;

@@ -51,6 +51,18 @@ pub trait GuestThread {
     fn policy(&self) -> Option<&Policy>;
     /// Copies its bytes at `address`.
     fn read(&self, address: usize, bytes: &mut [u8]) -> Result<(), Errno>;
+    /// Copies its C string at `address`, as far as `room` goes. What follows the end is arbitrary.
+    fn read_string(&self, address: usize, room: &mut [u8]) -> Result<(), Errno> {
+        const SMALLEST_PAGE: usize = 4096;
+        // It may end just before memory that cannot be read.
+        let in_page = (SMALLEST_PAGE - address % SMALLEST_PAGE).min(room.len());
+        let (start, rest) = room.split_at_mut(in_page);
+        self.read(address, start)?;
+        if start.contains(&0) || rest.is_empty() {
+            return Ok(());
+        }
+        self.read_string(address.wrapping_add(in_page), rest)
+    }
     /// Overwrites its bytes at `address`.
     fn write(&self, address: usize, bytes: &[u8]) -> Result<(), Errno>;
     /// Issues a call with its rights to memory.
@@ -96,10 +108,12 @@ pub fn supervise(
         SupervisedCall::SYS_exit | SupervisedCall::SYS_exit_group => {
             Err(SyscallError::Terminate(Termination::Exit(first as i32)))
         }
-        SupervisedCall::SYS_madvise => caller.advise(&Syscall {
-            args: [first, second, libc::MADV_DONTNEED as usize, 0, 0, 0],
-            ..*call
-        }),
+        SupervisedCall::SYS_madvise => {
+            // It fails on files and shared memory, whose pages must then stay.
+            caller.advise(call)?;
+            let args = [first, second, libc::MADV_DONTNEED as usize, 0, 0, 0];
+            caller.advise(&Syscall { args, ..*call })
+        }
         SupervisedCall::SYS_write | SupervisedCall::SYS_writev => {
             if first as i32 == libc::STDERR_FILENO {
                 remember_stderr(call, caller);

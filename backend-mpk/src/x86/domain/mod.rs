@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sandgate_core::fault::{Cause, Outcome, Termination};
-use sandgate_core::host::{Control, GuestRefusals};
+use sandgate_core::host::{Control, GuestRefusals, MemoryFiles};
 use sandgate_core::os::lock;
 use sandgate_core::os::threads::{self, Thread};
 use sandgate_core::policy::Switches;
@@ -71,6 +71,7 @@ pub struct Domain {
     pub space: Mutex<AddressSpace>,
     /// Kept apart from `space`, whose lock a measurement must not wait for.
     meter: Option<Arc<MemoryMeter>>,
+    pub memory_files: MemoryFiles,
     pub descriptors: Mutex<DescriptorTable>,
     /// Whether it may have a socket, whose timeouts the monitor must then keep.
     pub has_sockets: AtomicBool,
@@ -100,6 +101,7 @@ impl Domain {
             process: Process::new(space.stack_size()),
             loading: AtomicBool::new(true),
             meter: space.meter.clone(),
+            memory_files: MemoryFiles::default(),
             space: Mutex::new(space),
             descriptors: DescriptorTable::new(sandbox.config.policy.allows(Switches::NETWORK))
                 .into(),
@@ -181,7 +183,8 @@ impl Control for Domain {
         let failed = |error: io::Error| Cause::unavailable("measure the guest's memory", error);
         let meter =
             self.meter.as_ref().ok_or_else(|| failed(io::Error::other("it has no limit")))?;
-        meter.measure().map_err(failed)
+        let in_files = self.memory_files.bytes().map_err(failed)?;
+        Ok(meter.measure(in_files).map_err(failed)? + in_files)
     }
 
     /// A thread that has ended stays in the list until another starts.

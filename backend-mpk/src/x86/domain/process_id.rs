@@ -8,8 +8,8 @@ use sandgate_core::os::fork::PerProcess;
 
 use crate::x86::sys::process::random;
 
-/// The kernel's ids lie below this range, and glibc keeps thread ids in 30 bits.
-const IDS: Range<usize> = 1 << 22..1 << 30;
+/// The kernel's ids lie below this range, and the number of a thread's clock has room for 28 bits.
+const IDS: Range<usize> = 1 << 22..1 << 28;
 
 /// A guest's idea of its process id. No real process has it, so it cannot be the host's.
 pub struct ProcessId {

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use sandgate_core::fault::Location;
 use sandgate_core::os::fork::PerProcess;
 use sandgate_core::os::{Errno, image, lock};
-use sandgate_core::policy::PathAccess;
+use sandgate_core::policy::{PathAccess, Switches};
 
 use super::AddressSpace;
 use super::regions::{Backing, Region};
@@ -23,7 +23,25 @@ use crate::x86::machine_code::{
 const LARGEST_NEW_CODE: usize = 256 << 20;
 const MOST_LISTED: usize = 64;
 
+/// Whether this is the kernel's name for a file from `memfd_create`.
+pub fn is_memory_file(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:")
+}
+
 impl AddressSpace {
+    /// Whether the guest can change the file at `path`.
+    pub fn can_change(&self, path: &Path) -> bool {
+        is_memory_file(path) || self.sandbox.config.policy.permits(path, PathAccess::Write)
+    }
+
+    /// Whether `region` is code that the guest may write. A scan would prove nothing about it.
+    pub(super) fn is_jit_code(&self, region: &Region) -> bool {
+        let is_library = region.protection & libc::PROT_WRITE == 0
+            && matches!(&region.backing,
+                Backing::File { path, shared: false, .. } if self.loading || !self.can_change(path));
+        self.sandbox.config.policy.allows(Switches::JIT) && !is_library
+    }
+
     /// Lets `region`, which is read-only, become code, or says why not.
     pub(super) fn check_code(&mut self, region: &Region) -> Result<(), Errno> {
         // A scan cannot be stopped, so it must be short.
@@ -33,9 +51,7 @@ impl AddressSpace {
         match &region.backing {
             // The bytes of these could change after the scan.
             Backing::File { shared: true, .. } => Err(libc::EACCES),
-            Backing::File { path, .. }
-                if !self.loading && self.sandbox.config.policy.permits(path, PathAccess::Write) =>
-            {
+            Backing::File { path, .. } if !self.loading && self.can_change(path) => {
                 Err(libc::EACCES)
             }
             Backing::File { path, origin, .. } => {

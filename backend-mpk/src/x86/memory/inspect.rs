@@ -22,7 +22,7 @@ impl AddressSpace {
 
     pub(super) fn place_in_file(&self, address: usize) -> Location {
         match self.regions.at(address).map(|region| &region.backing) {
-            Some(Backing::File { path, origin, .. }) => {
+            Some(Backing::File { path, origin, shared: false, .. }) => {
                 Location::File(Arc::clone(path), address.wrapping_sub(*origin))
             }
             _ => Location::Unknown(address),

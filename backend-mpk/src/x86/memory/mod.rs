@@ -1,7 +1,7 @@
 //! A guest's address space. Every change to its mappings goes through [`AddressSpace`].
 //!
 //! ```text
-//! GiB  0  1         36    40+  42+                        128              192+       255 256
+//! GiB  0  1         36    40+  42+                        181              245+       255 256
 //!      |  | mailbox | stack |  | program, libraries, mmap | shared buffers | brk heap |   |
 //! ```
 //!
@@ -15,6 +15,7 @@ mod syscall_sites;
 mod inspect;
 mod listing;
 mod mailbox;
+mod remap;
 mod wipe;
 #[allow(unsafe_code)] // copies a snapshot back
 pub mod snapshot;
@@ -27,6 +28,7 @@ use sandgate_core::fault::{Cause, Outcome};
 use sandgate_core::os::Errno;
 use sandgate_core::os::mapping::{Mapping, READ_WRITE};
 
+pub use self::code::is_memory_file;
 use self::regions::{Backing, Region, Regions};
 use self::usage::MemoryMeter;
 use super::gate::GuestMemory;
@@ -40,8 +42,10 @@ pub const GIB: usize = 1 << 30;
 const MOST_REGIONS: usize = 4096;
 
 /// A file to map.
+#[derive(Clone)]
 pub struct FileSource {
-    pub descriptor: usize,
+    /// `None` for the file that the kernel makes for shared anonymous memory.
+    pub descriptor: Option<usize>,
     pub path: Arc<Path>,
     pub offset: usize,
     pub shared: bool,
@@ -63,6 +67,8 @@ pub struct AddressSpace {
     wiped_on_fork: Regions,
     /// Whether the program is still being loaded, so that its code comes from the host's own files.
     pub loading: bool,
+    /// Whether the guest has made any, which a snapshot cannot hold.
+    pub has_shared_memory: bool,
     file_mappings: u64,
     pub stubs: stubs::Stubs,
     syscall_sites: syscall_sites::SyscallSites,
@@ -76,7 +82,7 @@ impl AddressSpace {
         let arena = Arena::reserve(sandbox.machine.dispatch_boundary)?;
         let start = arena.range().start;
         let [stack, area, heap] = random()?.map(|word| word % GIB / PAGE * PAGE);
-        let heap_start = start + 192 * GIB + heap;
+        let heap_start = start + 245 * GIB + heap;
         let limit = sandbox.config.guest.memory_limit;
         let meter =
             limit.map(|limit| MemoryMeter::new(arena.range(), limit).map(Arc::new)).transpose();
@@ -86,13 +92,14 @@ impl AddressSpace {
             arena,
             sandbox: Arc::clone(sandbox),
             regions: Regions::default(),
-            area: start + 42 * GIB + area..start + 127 * GIB,
+            area: start + 42 * GIB + area..start + 180 * GIB,
             stack_top: start + 40 * GIB + stack,
             heap_start,
             brk: heap_start,
             changed: Regions::default(),
             wiped_on_fork: Regions::default(),
             loading: true,
+            has_shared_memory: false,
             file_mappings: 0,
             stubs: stubs::Stubs::default(),
             syscall_sites: syscall_sites::SyscallSites::default(),
@@ -124,11 +131,18 @@ impl AddressSpace {
         self.regions.find_free(&self.area, size, align).ok_or(libc::ENOMEM)
     }
 
+    /// Whether a mapping without a fixed address may go to `range`.
+    pub fn is_free(&self, range: &Range<usize>) -> bool {
+        self.area.start <= range.start
+            && range.end <= self.area.end
+            && self.regions.overlapping(range).is_empty()
+    }
+
     /// A place for a shared buffer, apart from all that a rewind has to put back.
     pub fn find_free_for_buffer(&self, size: usize) -> Result<Range<usize>, Errno> {
         let start = self.arena.range().start;
         self.regions
-            .find_free(&(start + 128 * GIB..start + 191 * GIB), size, PAGE)
+            .find_free(&(start + 181 * GIB..start + 244 * GIB), size, PAGE)
             .ok_or(libc::ENOMEM)
     }
 
@@ -241,6 +255,12 @@ impl AddressSpace {
             };
             if protection & libc::PROT_EXEC == 0 {
                 apply(self, &mut region, protection)?;
+            } else if self.is_jit_code(&Region { protection, ..region.clone() }) {
+                // It is no longer the code of its file, which is all that may be patched or named.
+                if matches!(region.backing, Backing::File { shared: false, .. }) {
+                    region.backing = Backing::Anonymous;
+                }
+                apply(self, &mut region, protection)?;
             } else if region.protection & libc::PROT_EXEC == 0 {
                 // Read-only first, so that no thread of the guest can change what has been scanned.
                 apply(self, &mut region, libc::PROT_READ)?;
@@ -251,30 +271,11 @@ impl AddressSpace {
         Ok(())
     }
 
-    /// Moves anonymous data to a new place of `size` bytes without copying it, and returns that.
-    pub fn move_pages(&mut self, old: &Range<usize>, size: usize) -> Result<usize, Errno> {
-        let is_data = |region: &Region| {
-            (region.protection, &region.backing) == (READ_WRITE, &Backing::Anonymous)
-                && old.end <= region.range.end
-        };
-        self.regions.at(old.start).filter(|region| is_data(region)).ok_or(libc::ENOMEM)?;
-        let new = self.find_free(size, PAGE)?;
-        self.map(&new, READ_WRITE, None)?;
-        match self.arena.move_pages(old, new.start) {
-            Ok(()) => {
-                self.meter.as_ref().inspect(|meter| meter.moved());
-                self.record_wiped(&new, self.wiped_on_fork.covers(old));
-                self.unmap(old).map(|()| new.start)
-            }
-            Err(_) => self.unmap(&new).and(Err(libc::ENOMEM)),
-        }
-    }
-
     /// Drops the pages in `range`, so that they read as they did when they were mapped.
     pub fn discard_pages(&mut self, range: &Range<usize>) -> Result<(), Errno> {
         for region in self.regions.within(range) {
             // That would undo the patches in code.
-            if region.protection & libc::PROT_EXEC != 0 {
+            if region.protection & libc::PROT_EXEC != 0 && !self.is_jit_code(&region) {
                 return Err(libc::EINVAL);
             }
             // A rewind copies only writable pages back.
@@ -284,6 +285,12 @@ impl AddressSpace {
         }
         self.meter.as_ref().inspect(|meter| meter.discarded(range));
         self.drop_pages(range)
+    }
+
+    /// Frees what is behind the shared mappings in `range`.
+    pub fn punch_holes(&self, range: &Range<usize>) -> Result<(), Errno> {
+        let mut regions = self.regions.within(range).into_iter();
+        regions.try_for_each(|region| self.arena.advise(&region.range, libc::MADV_REMOVE))
     }
 
     /// It fails on locked memory. So it undoes the host's `mlockall`, which no worker inherits either.

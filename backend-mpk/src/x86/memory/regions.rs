@@ -78,6 +78,12 @@ impl Regions {
             == range.len()
     }
 
+    /// The start of `range`, as far as it is covered.
+    pub fn up_to_gap(&self, range: &Range<usize>) -> Range<usize> {
+        let join = |end, next: &Region| if next.range.start <= end { next.range.end } else { end };
+        range.start..self.overlapping(range).iter().fold(range.start, join).min(range.end)
+    }
+
     pub fn remove(&mut self, range: &Range<usize>) {
         let rest = |region: Option<&Region>, keep: Range<usize>| {
             let region = region?;

@@ -41,7 +41,7 @@ impl AddressSpace {
     fn rewrite(&mut self, site: usize, number: i64) -> Option<usize> {
         let region =
             self.regions.at(site).filter(|region| region.protection & libc::PROT_EXEC != 0)?;
-        let Backing::File { path, .. } = &region.backing else { return None };
+        let Backing::File { path, shared: false, .. } = &region.backing else { return None };
         let is_libc = path.file_name()?.as_bytes().starts_with(b"libc.so");
         // Six bytes on each side of the `syscall`, which ends at `site`.
         let mut code = [0; 14];

@@ -18,17 +18,14 @@ impl Monitor<'_> {
         /// In the two lowest bits, it means that the clock is a device's.
         const DESCRIPTOR: i32 = 3;
         let (id, own) = (!(clock >> 3), self.domain.process_id.get());
-        // A clock's number has room for only some of the bits of a guest's id.
-        let is_own = id == !(!own << 3 >> 3);
         Ok(Some(match (clock, clock & PER_THREAD != 0) {
             (libc::CLOCK_PROCESS_CPUTIME_ID, _) => Counted::Guest,
             (libc::CLOCK_THREAD_CPUTIME_ID, _) => Counted::Thread(self.thread_id()),
             (0.., _) => return Ok(None),
             _ if clock & DESCRIPTOR == DESCRIPTOR => return Err(libc::EINVAL),
-            (_, false) if id == 0 || is_own => Counted::Guest,
+            (_, false) if id == 0 || id == own => Counted::Guest,
             (_, true) if id == 0 => Counted::Thread(self.thread_id()),
-            (_, true) if is_own => Counted::Thread(own),
-            (_, true) if self.has_other_thread(id) => Counted::Thread(id),
+            (_, true) if id == own || self.has_other_thread(id) => Counted::Thread(id),
             _ => return Err(libc::EINVAL),
         }))
     }

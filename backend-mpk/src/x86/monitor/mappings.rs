@@ -1,171 +1,174 @@
 //! Serves the calls that map memory, inside the guest's own range.
 
 use std::ops::Range;
+use std::path::Path;
 
-use sandgate_core::fault::Termination;
-use sandgate_core::os::mapping::MADV_POPULATE_WRITE;
+use libc::{EACCES, EINVAL, ENOMEM, PROT_EXEC};
 use sandgate_core::os::{Errno, lock};
-use sandgate_core::policy::PathAccess;
+use sandgate_core::policy::Switches;
 use sandgate_core::policy::action::MemoryCall;
 use sandgate_core::policy::files::PathBuffer;
 use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallError, SyscallResult};
 
 use super::Monitor;
+use super::advice::advise;
+use super::ranges::{is_low, own_range, pages, require_mapped};
+use super::remap::remap;
 use crate::elf::PAGE;
 use crate::x86::memory::regions::{Backing, Region};
 use crate::x86::memory::{AddressSpace, FileSource};
 
 const MAP_DROPPABLE: i32 = 8;
-const PROTECTIONS: i32 = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
-
-/// The pages that a call names.
-fn pages(call: &Syscall) -> Result<Range<usize>, Errno> {
-    let [start, len, ..] = call.args;
-    let end = len.checked_next_multiple_of(PAGE).and_then(|len| start.checked_add(len));
-    Ok(start..end.filter(|_| start % PAGE == 0 && len != 0).ok_or(libc::EINVAL)?)
-}
-
-/// Like [`pages`]. Reaching for any that are not the guest's ends it.
-fn own_range(space: &AddressSpace, call: &Syscall) -> Result<Range<usize>, SyscallError> {
-    let range = pages(call)?;
-    if space.is_guests_to_change(&range) {
-        Ok(range)
-    } else {
-        Err(SyscallError::Terminate(Termination::Denied(call.number)))
-    }
-}
+const PROTECTIONS: i32 = libc::PROT_READ | libc::PROT_WRITE | PROT_EXEC;
+/// `mprotect` takes it, and it means nothing.
+const PROT_SEM: i32 = 8;
+/// Linux would find no room for more than this either.
+const ALL_ADDRESSES: usize = 1 << 46;
 
 impl Monitor<'_> {
     pub(super) fn serve_memory_call(&self, which: MemoryCall, call: &Syscall) -> SyscallResult {
         use MemoryCall as M;
-        let mut space = lock(&self.domain.space);
-        let protection = call.args[2] as i32 & PROTECTIONS;
-        let done = |result: Result<(), Errno>| result.map(|()| 0).map_err(SyscallError::Errno);
+        let space = || lock(&self.domain.space);
         let answer = match which {
-            M::SYS_brk => Ok(space.set_break(call.args[0])),
-            M::SYS_mmap => self.map(&mut space, call, protection),
-            M::SYS_mprotect | M::SYS_madvise if call.args[1] == 0 => Ok(0),
-            M::SYS_madvise => advise(&mut space, call),
-            M::SYS_mprotect => {
-                if let Some(moved) = space.move_mailbox_limit(&pages(call)?, protection) {
-                    return done(moved);
-                }
-                let range = own_range(&space, call)?;
-                done(self.protect(&mut space, &range, protection))
+            M::SYS_brk => Ok(space().set_break(call.args[0])),
+            M::SYS_mmap => self.map(call),
+            M::SYS_mprotect => self.protect(&mut space(), call),
+            M::SYS_munmap => unmap(&mut space(), call),
+            M::SYS_mremap => {
+                let alone = lock(&self.domain.threads).iter().all(|(_, it)| it.is_finished());
+                remap(&mut space(), call, alone)
             }
-            M::SYS_munmap => {
-                let range = own_range(&space, call)?;
-                done(space.unmap(&range))
-            }
-            M::SYS_mremap => remap(&mut space, call),
+            M::SYS_madvise => advise(&mut space(), call),
+            M::SYS_msync | M::SYS_mincore => Ok(self.forward_on_mappings(call)?),
+            M::SYS_fallocate => Ok(self.allocate(call)?),
         };
-        drop(space);
-        if let Err(SyscallError::Errno(libc::EACCES)) = answer {
-            self.refused(RefusedCall::new(call.number, libc::EACCES, None));
+        let concerns_code = match which {
+            M::SYS_mmap | M::SYS_mprotect => call.args[2] as i32 & PROT_EXEC != 0,
+            _ => which == M::SYS_mremap,
+        };
+        if concerns_code && matches!(answer, Err(SyscallError::Errno(EACCES))) {
+            let has_jit = self.domain.sandbox.config.policy.allows(Switches::JIT);
+            self.refused(RefusedCall::new(
+                call.number,
+                EACCES,
+                (!has_jit).then_some(Switches::JIT),
+            ));
         }
         answer
     }
 
-    /// A private page of a file may have been written since it was mapped. So one that becomes code
-    /// only now counts as generated, and may not hold the gadgets that a library may.
-    fn protect(
-        &self,
-        space: &mut AddressSpace,
-        range: &Range<usize>,
-        protection: i32,
-    ) -> Result<(), Errno> {
-        let is_code = |protection: i32| protection & libc::PROT_EXEC != 0;
-        if let Some(policy) =
-            self.policy().filter(|_| is_code(protection) && space.regions.covers(range))
-        {
-            for region in space.regions.within(range) {
-                // A file that the guest can change keeps its name, and is refused by it.
-                let is_fixed = matches!(&region.backing,
-                    Backing::File { path, shared: false, .. } if !policy.permits(path, PathAccess::Write));
-                if is_fixed && !is_code(region.protection) {
-                    space.regions.set(Region { backing: Backing::Anonymous, ..region });
-                }
-            }
-        }
-        space.protect(range, protection)
+    /// The kernel takes all of the arena for mapped. These calls change no mapping, and may block.
+    fn forward_on_mappings(&self, call: &Syscall) -> Result<usize, Errno> {
+        require_mapped(&lock(&self.domain.space), &pages(call.args[0], call.args[1])?)?;
+        self.forward(call)
     }
 
-    fn map(&self, space: &mut AddressSpace, call: &Syscall, protection: i32) -> SyscallResult {
-        let [_, len, _, flags, descriptor, offset] = call.args;
-        let flags = flags as i32;
-        let range = if flags & (libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) != 0 {
-            own_range(space, call)?
-        } else if len == 0 {
-            return Err(libc::EINVAL.into());
-        } else {
-            space.find_free(len.checked_next_multiple_of(PAGE).ok_or(libc::ENOMEM)?, PAGE)?
-        };
-        if flags & libc::MAP_FIXED_NOREPLACE != 0 && !space.regions.overlapping(&range).is_empty() {
-            return Err(libc::EEXIST.into());
+    fn protect(&self, space: &mut AddressSpace, call: &Syscall) -> SyscallResult {
+        let (range, protection) = (pages(call.args[0], call.args[1])?, call.args[2] as i32);
+        if range.is_empty() {
+            return Ok(0);
         }
-        let source = if flags & libc::MAP_ANONYMOUS != 0 {
-            None
+        if protection & !(PROTECTIONS | PROT_SEM) != 0 {
+            return Err(EINVAL.into());
+        }
+        if let Some(moved) = space.move_mailbox_limit(&range, protection) {
+            return Ok(moved.map(|()| 0)?);
+        }
+        let range = own_range(space, call, range, ENOMEM)?;
+        // Linux gets as far as the first gap.
+        let mapped = space.regions.up_to_gap(&range);
+        if protection & PROT_EXEC != 0 && self.policy().is_some() {
+            count_as_generated(space, &mapped);
+        }
+        if !mapped.is_empty() {
+            space.protect(&mapped, protection & PROTECTIONS)?;
+        }
+        if mapped == range { Ok(0) } else { Err(ENOMEM.into()) }
+    }
+
+    fn map(&self, call: &Syscall) -> SyscallResult {
+        let [_, len, protection, flags, descriptor, offset] = call.args;
+        let (protection, flags) = (protection as i32 & PROTECTIONS, flags as i32);
+        let (kind, is_anonymous) = (flags & libc::MAP_TYPE, flags & libc::MAP_ANONYMOUS != 0);
+        let other_kind = if is_anonymous { MAP_DROPPABLE } else { libc::MAP_SHARED_VALIDATE };
+        let is_known = [libc::MAP_PRIVATE, libc::MAP_SHARED, other_kind].contains(&kind);
+        if len == 0 || !offset.is_multiple_of(PAGE) || !is_known {
+            return Err(EINVAL.into());
+        }
+        let shared = kind & libc::MAP_SHARED != 0;
+        let source = if is_anonymous {
+            let path = || Path::new("/dev/zero (deleted)").into();
+            shared.then(|| FileSource { descriptor: None, path: path(), offset: 0, shared })
         } else {
             let descriptor = descriptor as i32 as usize;
             let path = PathBuffer::of(descriptor)?.as_path().into();
-            Some(FileSource { descriptor, path, offset, shared: flags & libc::MAP_SHARED != 0 })
+            Some(FileSource { descriptor: Some(descriptor), path, offset, shared })
         };
-        // The vDSO keeps the state of `getrandom` in such memory.
-        let is_droppable = source.is_none() && flags & libc::MAP_TYPE == MAP_DROPPABLE;
+        let mut space = lock(&self.domain.space);
+        let Some(range) = place(&space, call)? else {
+            drop(space);
+            self.refused(RefusedCall::new(call.number, ENOMEM, None));
+            return Err(ENOMEM.into());
+        };
+        if source.is_some() && !space.loading && !space.regions.overlapping(&range).is_empty() {
+            // Linux finds out that a file cannot be mapped before it gives up what is in the way.
+            let spare = space.find_free(PAGE, PAGE)?;
+            space.map(&spare, protection & !PROT_EXEC, source.clone())?;
+            space.unmap(&spare)?;
+        }
         space.map(&range, protection, source)?;
-        if is_droppable {
+        // The vDSO keeps the state of `getrandom` in such memory.
+        if kind == MAP_DROPPABLE {
             space.set_wiped_on_fork(&range, true)?;
         }
         Ok(range.start)
     }
 }
 
-fn advise(space: &mut AddressSpace, call: &Syscall) -> SyscallResult {
-    let advice = call.args[2] as i32;
-    // Not carried out, because no timeout could stop it. A guest asks it for its mailbox too.
-    if advice == MADV_POPULATE_WRITE {
-        return Ok(0);
+/// Where an `mmap` goes. `None` if Linux would have a place for it, and the arena has none.
+fn place(space: &AddressSpace, call: &Syscall) -> Result<Option<Range<usize>>, SyscallError> {
+    let [address, len, _, flags, ..] = call.args;
+    let has = |flag: i32| flags as i32 & flag != 0;
+    let size =
+        len.checked_next_multiple_of(PAGE).filter(|it| *it <= ALL_ADDRESSES).ok_or(ENOMEM)?;
+    if has(libc::MAP_FIXED_NOREPLACE) {
+        let range = pages(address, size)?;
+        if !space.regions.overlapping(&range).is_empty() {
+            return Err(libc::EEXIST.into());
+        }
+        Ok(Some(range).filter(|range| space.is_guests_to_change(range)))
+    } else if has(libc::MAP_FIXED) {
+        let range = Some(pages(address, size)?).filter(|range| !is_low(range));
+        range.map(|range| own_range(space, call, range, ENOMEM)).transpose()
+    } else if has(libc::MAP_32BIT) {
+        Ok(None)
+    } else {
+        let wanted = pages(address / PAGE * PAGE, size).ok().filter(|range| space.is_free(range));
+        Ok(wanted.or_else(|| space.find_free(size, PAGE).ok()))
     }
-    let range = own_range(space, call)?;
-    match advice {
-        libc::MADV_DONTNEED => space.discard_pages(&range)?,
-        libc::MADV_WIPEONFORK => space.set_wiped_on_fork(&range, true)?,
-        libc::MADV_KEEPONFORK => space.set_wiped_on_fork(&range, false)?,
-        // Hints, whose effect a guest cannot see.
-        libc::MADV_NORMAL
-        | libc::MADV_RANDOM
-        | libc::MADV_SEQUENTIAL
-        | libc::MADV_WILLNEED
-        | libc::MADV_HUGEPAGE
-        | libc::MADV_NOHUGEPAGE
-        | libc::MADV_DONTDUMP
-        | libc::MADV_DODUMP => {}
-        _ => return Err(libc::EINVAL.into()),
+}
+
+fn unmap(space: &mut AddressSpace, call: &Syscall) -> SyscallResult {
+    let range = pages(call.args[0], call.args[1])?;
+    if range.is_empty() {
+        return Err(EINVAL.into());
+    }
+    if !is_low(&range) {
+        space.unmap(&own_range(space, call, range, EINVAL)?)?;
     }
     Ok(0)
 }
 
-/// Serves `mremap` by shrinking, or by moving the pages to a larger place.
-fn remap(space: &mut AddressSpace, call: &Syscall) -> SyscallResult {
-    let old = own_range(space, call)?;
-    let [_, _, size, flags, ..] = call.args;
-    if flags as i32 & !libc::MREMAP_MAYMOVE != 0 {
-        return Err(if space.memory().holds(call.args[4], size) {
-            libc::EINVAL.into()
-        } else {
-            SyscallError::Terminate(Termination::Denied(call.number))
-        });
-    }
-    let size = size.checked_next_multiple_of(PAGE).filter(|size| *size != 0).ok_or(libc::EINVAL)?;
-    if size <= old.len() {
-        if size < old.len() {
-            space.unmap(&(old.start + size..old.end))?;
+/// A private page of a file may have been written since it was mapped. So one that becomes code
+/// only now counts as generated, and may not hold the gadgets that a library may.
+fn count_as_generated(space: &mut AddressSpace, range: &Range<usize>) {
+    for region in space.regions.within(range) {
+        // A file that the guest can change keeps its name, and is refused by it.
+        let is_fixed = matches!(&region.backing,
+            Backing::File { path, shared: false, .. } if !space.can_change(path));
+        if is_fixed && region.protection & PROT_EXEC == 0 {
+            space.regions.set(Region { backing: Backing::Anonymous, ..region });
         }
-        return Ok(old.start);
     }
-    if flags as i32 & libc::MREMAP_MAYMOVE == 0 {
-        return Err(libc::ENOMEM.into());
-    }
-    Ok(space.move_pages(&old, size)?)
 }

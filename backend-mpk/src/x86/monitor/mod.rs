@@ -12,7 +12,11 @@ mod descriptors;
 mod fork;
 mod loading;
 mod locks;
+mod ranges;
+mod advice;
+mod remap;
 mod mappings;
+mod shared_memory;
 mod process;
 mod clocks;
 mod signal_frames;
@@ -102,6 +106,7 @@ impl<'a> Monitor<'a> {
                 self.with_mask_of(call, || self.serve_descriptor_call(which, call))
             }
             Ok(Action::Memory(which)) => self.serve_memory_call(which, call),
+            Ok(Action::SharedMemory(which)) => self.serve_shared_memory_call(which, call),
             Ok(Action::Thread(which)) => self.serve_thread_call(which, call, site, context),
             Ok(Action::Signals(which)) => self.serve_signal_call(which, call, context),
             Ok(Action::Sockets(which)) => Ok(self.serve_socket_call(which, call)?),

@@ -64,16 +64,18 @@ impl Arena {
         self.change(libc::SYS_mmap, [start, len, INACCESSIBLE, flags, NO_FILE, 0])
     }
 
-    /// Replaces what is at `range` with a file, which is inaccessible at first.
+    /// Replaces what is at `range` with a file, or without one with new memory, which is inaccessible at first.
     pub fn map_file(
         &self,
         range: &Range<usize>,
-        descriptor: usize,
+        descriptor: Option<usize>,
         offset: usize,
         shared: bool,
     ) -> Result<(), Errno> {
         let (start, len) = self.checked(range);
         let flags = libc::MAP_FIXED | if shared { libc::MAP_SHARED } else { libc::MAP_PRIVATE };
+        let flags = flags | if descriptor.is_none() { libc::MAP_ANONYMOUS } else { 0 };
+        let descriptor = descriptor.unwrap_or(NO_FILE);
         self.change(libc::SYS_mmap, [start, len, INACCESSIBLE, flags as usize, descriptor, offset])
     }
 
@@ -91,6 +93,38 @@ impl Arena {
         let (to, _) = self.checked(&(to..to + len));
         let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP;
         self.change(libc::SYS_mremap, [start, len, len, flags as usize, to, 0])
+    }
+
+    /// The same for a file, more of which is mapped if `to` is longer. If it fails, `to` is cleared.
+    ///
+    /// The kernel cannot both extend a mapping and leave the old one. So the pages stop over outside
+    /// the arena, where a hole does no harm.
+    pub fn move_file(
+        &self,
+        range: &Range<usize>,
+        to: &Range<usize>,
+        shared: bool,
+    ) -> Result<(), Errno> {
+        const ANYWHERE: usize = libc::MREMAP_MAYMOVE as usize;
+        const FIXED: usize = ANYWHERE | libc::MREMAP_FIXED as usize;
+        let ((start, len), (new_start, new_len)) = (self.checked(range), self.checked(to));
+        let out = match shared {
+            true => [start, 0, len, ANYWHERE],
+            false => [start, len, len, ANYWHERE | libc::MREMAP_DONTUNMAP as usize],
+        };
+        // SAFETY: both ranges lie in this arena, and the kernel picks unused addresses for the stop,
+        // of which nothing else knows.
+        unsafe {
+            let stop = syscall::plain(libc::SYS_mremap, out)?;
+            let go = |to, size| syscall::plain(libc::SYS_mremap, [stop, len, size, FIXED, to]);
+            go(new_start, new_len).map(drop).inspect_err(|_| {
+                _ = self.clear(to);
+                if go(start, len).is_err() {
+                    _ = syscall::plain(libc::SYS_munmap, [stop, len]);
+                    _ = self.clear(range);
+                }
+            })
+        }
     }
 
     /// `pkey_mprotect`.

@@ -113,6 +113,8 @@ fn every_option() -> impl Iterator<Item = FilterConfig> {
         switches: Switches::from_bits_truncate((bits * 7 + bits / 32) as u8),
         files: bits & 2 != 0,
         ipc_channel: bits & 4 != 0,
+        counts_shared_memory: bits % 3 == 0,
+        is_overcommit_strict: bits % 5 == 0,
         descriptors: DescriptorLayout { limit: 8, first_hidden: [8, 256][bits >> 3 & 1] },
         sigreturn: [None, Some(SITE), Some(SITE + 1)][bits >> 4],
     })
@@ -149,7 +151,7 @@ fn should_allow(rules: &[Rule], config: &FilterConfig, number: i64, args: &[usiz
         _ => false,
     };
     let is_issued_by_supervisor = match number {
-        libc::SYS_exit | libc::SYS_exit_group => true,
+        libc::SYS_exit | libc::SYS_exit_group | libc::SYS_madvise => true,
         _ if !config.files => false,
         libc::SYS_openat => {
             third & (libc::O_PATH | libc::O_NOFOLLOW) != 0 && third & 3 != 3 && fourth >> 9 == 0
@@ -180,6 +182,8 @@ fn should_allow(rules: &[Rule], config: &FilterConfig, number: i64, args: &[usiz
                 }
             }
             Ok(Action::Sockets(_) | Action::Ignore | Action::Decline(_)) => false,
+            Ok(Action::SharedMemory(SharedMemoryCall::SYS_madvise)) => !config.is_overcommit_strict,
+            Ok(Action::SharedMemory(_)) => !config.counts_shared_memory,
             Ok(Action::Process(which)) => match which {
                 ProcessCall::SYS_prlimit64 | ProcessCall::SYS_sched_getaffinity => {
                     marked && first == 0

@@ -99,16 +99,9 @@ impl<G: GuestProcess> Request<'_, G> {
         }
     }
 
-    /// A short name may end just before memory that cannot be read.
     fn read_name(&self, address: usize) -> Result<[u8; NAME_SIZE], Errno> {
-        const SMALLEST_PAGE: usize = 4096;
         let mut name = [0; NAME_SIZE];
-        let in_page = (SMALLEST_PAGE - address % SMALLEST_PAGE).min(NAME_SIZE - 1);
-        let (start, rest) = name[..NAME_SIZE - 1].split_at_mut(in_page);
-        self.guest.read(address, start)?;
-        if !start.contains(&0) && !rest.is_empty() {
-            self.guest.read(address.wrapping_add(in_page), rest)?;
-        }
+        self.guest.read_string(address, &mut name[..NAME_SIZE - 1])?;
         name.iter_mut().skip_while(|byte| **byte != 0).for_each(|byte| *byte = 0);
         Ok(name)
     }

@@ -86,6 +86,7 @@ macro_rules! rule {
 macro_rules! action {
     (Descriptors, $call:ident, $errno:ident) => { $crate::policy::action::Action::Descriptors($crate::policy::action::DescriptorCall::$call) };
     (Memory, $call:ident, $errno:ident) => { $crate::policy::action::Action::Memory($crate::policy::action::MemoryCall::$call) };
+    (SharedMemory, $call:ident, $errno:ident) => { $crate::policy::action::Action::SharedMemory($crate::policy::action::SharedMemoryCall::$call) };
     (Thread, $call:ident, $errno:ident) => { $crate::policy::action::Action::Thread($crate::policy::action::ThreadCall::$call) };
     (Process, $call:ident, $errno:ident) => { $crate::policy::action::Action::Process($crate::policy::action::ProcessCall::$call) };
     (Signals, $call:ident, $errno:ident) => { $crate::policy::action::Action::Signals($crate::policy::action::SignalCall::$call) };

@@ -92,7 +92,6 @@ pub const RULES: &[Rule] = rules! {
     "this takes a capability even if it changes nothing": Refuse [] else EPERM => SYS_setgroups.
     "collectors and JITs order the memory accesses of their own threads": Allow [OneOf(0, BARRIERS)] else EINVAL => SYS_membarrier.
     "libraries probe for these and fall back": Decline [] else ENOSYS => SYS_pidfd_open.
-    "shared memory": Refuse [] else ENOSYS => SYS_memfd_create.
 
     "it is not dumped by itself anyway": Ignore [OneOf(0, &[PR_SET_DUMPABLE]), Null(1)] else EINVAL => SYS_prctl.
     "it would switch the supervision off": Deny [OneOf(0, PROCESS_CONTROLS)] else EINVAL => SYS_prctl.

@@ -100,18 +100,19 @@ impl MemoryMeter {
         self.emptied.len() > MOST_TABLES_INHERITED.min(self.limit / 8 / PAGE)
     }
 
-    /// The bytes in use. The figure may be an old one if the true one is within the limit.
-    pub fn measure(&self) -> io::Result<usize> {
+    /// The bytes in use. The figure may be an old one if the true one is within the limit, even with
+    /// the bytes that the guest has `elsewhere`.
+    pub fn measure(&self, elsewhere: usize) -> io::Result<usize> {
+        let most_for_a_fault = PAGE + if self.needs_small_pages() { PAGE } else { CHUNK };
         let faults = faults()? + self.extra_faults.load(SeqCst);
-        if faults < self.safe_until.load(SeqCst) {
+        if faults + elsewhere.div_ceil(most_for_a_fault) < self.safe_until.load(SeqCst) {
             return Ok(self.counted.load(SeqCst));
         }
         let Some(mut used) = self.count()? else { return Ok(self.counted.load(SeqCst)) };
-        if used > self.limit {
+        if used + elsewhere > self.limit {
             // A count can see memory that is then freed, and also the memory that replaces it.
             used = used.min(self.count()?.unwrap_or(used));
         }
-        let most_for_a_fault = PAGE + if self.needs_small_pages() { PAGE } else { CHUNK };
         self.counted.store(used, SeqCst);
         let room = self.limit.min(SPAN).saturating_sub(used);
         self.safe_until.store(faults + room / most_for_a_fault, SeqCst);
