@@ -70,7 +70,7 @@ pub const RULES: &[Rule] = rules! {
         Allow [Own(0)] else EBADF =>
         SYS_read SYS_readv SYS_pread64 SYS_preadv SYS_preadv2 SYS_write SYS_writev SYS_pwrite64 SYS_pwritev SYS_pwritev2
         SYS_lseek SYS_fstat SYS_fstatfs SYS_fsync SYS_fdatasync SYS_sync_file_range SYS_ftruncate
-        SYS_fadvise64 SYS_readahead SYS_getdents64 SYS_timerfd_settime SYS_timerfd_gettime SYS_inotify_rm_watch.
+        SYS_fadvise64 SYS_readahead SYS_getdents64 SYS_timerfd_settime SYS_timerfd_gettime SYS_inotify_rm_watch; SYS_getdents.
     "copying from one to another": Allow [Own(0), Own(1)] else EBADF => SYS_sendfile SYS_tee.
     "likewise": Allow [Own(0), Own(2)] else EBADF => SYS_splice SYS_copy_file_range.
     "the host's streams have no position, like a pipe": Decline [Output(0)] else ESPIPE => SYS_lseek.

@@ -25,6 +25,7 @@ pub const RULES: &[Rule] = rules! {
     "they make, list or watch whole file systems": Refuse [] else EPERM =>
         SYS_open_tree SYS_open_tree_attr SYS_move_mount SYS_fsopen SYS_fsconfig SYS_fsmount SYS_fspick SYS_mount_setattr
         SYS_statmount SYS_listmount SYS_fanotify_init SYS_fanotify_mark; SYS_ustat SYS_sysfs.
+    "flags such as immutability, and the projects that quotas go by": Refuse [] else ENOSYS => SYS_file_getattr SYS_file_setattr.
     "objects that other programs can name, and that outlive the guest": Refuse [] else ENOSYS =>
         SYS_shmget SYS_shmctl SYS_semget SYS_semop SYS_semtimedop SYS_semctl SYS_msgget SYS_msgsnd SYS_msgrcv SYS_msgctl
         SYS_mq_open SYS_mq_unlink SYS_mq_timedsend SYS_mq_timedreceive SYS_mq_notify SYS_mq_getsetattr

@@ -68,6 +68,9 @@ pub const RULES: &[Rule] = rules! {
         Thread [Bits(1, FUTEX_COMMAND & !libc::FUTEX_WAKE, libc::FUTEX_WAIT)] else ENOSYS => SYS_futex.
     "they may move and wake its own waiters; a shared futex may have the host's, and priority inheritance names any thread":
         Thread [OneOf(1, ON_TWO_PRIVATE_FUTEXES)] else ENOSYS => SYS_futex.
+    "newer forms of the same; callers fall back to futex": Decline [] else ENOSYS =>
+        SYS_futex_waitv SYS_futex_wait SYS_futex_wake SYS_futex_requeue.
+    "it names any thread, and only debuggers ask": Refuse [] else EPERM => SYS_get_robust_list.
 
     "threads, but no processes": Thread [Bits(0, !THREAD_OPTIONS, NEW_THREAD)] else EPERM => SYS_clone.
     "its flags are out of a filter's sight; glibc falls back to clone": Decline [] else ENOSYS => SYS_clone3.
