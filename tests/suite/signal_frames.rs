@@ -3,6 +3,7 @@
 
 use std::arch::asm;
 use std::arch::x86_64::__cpuid_count;
+use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 use std::{mem, ptr, thread};
@@ -179,6 +180,33 @@ fn stop_the_world(rounds: usize) -> bool {
     })
 }
 
+/// Cancels a thread that makes no call, and returns what it ended with.
+fn cancel_a_computation((): ()) -> isize {
+    unsafe extern "C-unwind" {
+        fn pthread_setcanceltype(kind: i32, old: *mut i32) -> i32;
+    }
+    /// It owns nothing, so a cancellation may unwind it.
+    extern "C-unwind" fn compute(_: *mut c_void) -> *mut c_void {
+        const ASYNCHRONOUS: i32 = 1;
+        // SAFETY: the loop writes only an atomic.
+        unsafe {
+            pthread_setcanceltype(ASYNCHRONOUS, ptr::null_mut());
+            asm!("2: lock inc qword ptr [rip + {}]", "jmp 2b", sym COUNT, options(noreturn, nostack))
+        }
+    }
+    type Body = extern "C" fn(*mut c_void) -> *mut c_void;
+    let (mut thread, mut result) = (0, ptr::null_mut());
+    // SAFETY: glibc calls the body and expects it to unwind. The thread is joined once.
+    unsafe {
+        let body = mem::transmute::<*const (), Body>(compute as *const ());
+        assert_eq!(libc::pthread_create(&mut thread, ptr::null(), body, ptr::null_mut()), 0);
+        wait_until("the thread computes", || COUNT.load(SeqCst) != 0);
+        libc::pthread_cancel(thread);
+        libc::pthread_join(thread, &mut result);
+    }
+    result as isize
+}
+
 /// Asks for all rights to all keys.
 extern "C" fn forge_rights(_: i32, _: &libc::siginfo_t, context: &mut ucontext_t) {
     const PKRU: u32 = 9;
@@ -267,6 +295,34 @@ both_backends!(
     fn signals_stop_and_restart_all_threads() {
         sandboxes!(SB.timeout(LONG));
         assert!(SB.call(stop_the_world, scaled(30)).unwrap());
+    }
+
+    #[test]
+    fn a_thread_that_computes_can_be_cancelled() {
+        const CANCELED: isize = -1;
+        sandboxes!(SB.timeout(LONG));
+        assert_eq!(SB.call(cancel_a_computation, ()).unwrap(), CANCELED);
+    }
+
+    #[test]
+    fn a_signal_between_calls_is_not_lost() {
+        sandboxes!(SB.timeout(LONG));
+        let arm = |is_handled: bool| {
+            if is_handled {
+                handle(SIGALRM, libc::SA_RESETHAND, count_signal);
+            }
+            system_call(libc::SYS_setitimer, &[0, [0, 0, 0, 20_000usize].as_ptr() as usize])
+                .unwrap();
+        };
+        let count = || SB.call(|()| COUNT.load(SeqCst), ());
+        SB.call(arm, true).unwrap();
+        wait_until("the handler has run", || count().unwrap() == 1);
+        let mut fault = SB.call(arm, false).err();
+        wait_until("the signal has ended the guest", || {
+            fault = fault.take().or_else(|| count().err());
+            fault.is_some()
+        });
+        assert_eq!(fault.unwrap().signal(), Some(SIGALRM));
     }
 
     #[test]
