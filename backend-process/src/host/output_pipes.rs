@@ -10,6 +10,7 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use sandgate_core::os::Errno;
 use sandgate_core::os::stdio::ReservedStdio;
 
+use super::required_calls;
 use crate::protocol::output::LARGEST_WRITE;
 use crate::sys::{descriptor, poll};
 use crate::wait::ATTEMPT_TIMEOUT;
@@ -19,21 +20,28 @@ pub trait WriteSome: Fn(BorrowedFd<'_>, &[u8]) -> Result<usize, Errno> {}
 
 impl<F: Fn(BorrowedFd<'_>, &[u8]) -> Result<usize, Errno>> WriteSome for F {}
 
-/// The pipe for stdout, and the one for stderr.
 #[derive(Default)]
-pub struct OutputPipes([Option<PipeReader>; 2]);
+pub struct OutputPipes {
+    /// The one for stdout, and the one for stderr.
+    pipes: [Option<PipeReader>; 2],
+    /// Whether the host's seccomp filter allows them, once that is known.
+    are_allowed: Option<bool>,
+}
 
 impl OutputPipes {
     pub fn count(&self) -> usize {
-        self.0.iter().flatten().count()
+        self.pipes.iter().flatten().count()
     }
 
     /// Returns the worker's end of a new pipe for `stream`, which is 1 or 2.
     pub fn open(&mut self, stream: usize) -> io::Result<PipeWriter> {
+        if !*self.are_allowed.get_or_insert_with(required_calls::may_make_pipes) {
+            return Err(io::Error::from_raw_os_error(libc::EPERM));
+        }
         let _reserved = ReservedStdio::reserve()?;
         let (reader, writer) = io::pipe()?;
         fcntl_setfl(&reader, OFlags::NONBLOCK)?;
-        self.0[stream - 1] = Some(reader);
+        self.pipes[stream - 1] = Some(reader);
         Ok(writer)
     }
 
@@ -42,7 +50,7 @@ impl OutputPipes {
         const LONG: Duration = Duration::from_secs(3600);
         while self.count() != 0 {
             let [first, second] =
-                self.0.each_ref().map(|it| it.as_ref().map_or(socket, AsFd::as_fd));
+                self.pipes.each_ref().map(|it| it.as_ref().map_or(socket, AsFd::as_fd));
             let sources = [socket, first, second].map(|source| (source, PollFlags::POLLIN));
             if poll::ready(sources, LONG)[0] {
                 return;
@@ -54,7 +62,7 @@ impl OutputPipes {
     /// Passes on what the pipes hold now. One whose stream fails is closed, so that the guest's
     /// next write fails too.
     pub fn drain(&mut self, write: &impl WriteSome) {
-        for (place, stream) in self.0.iter_mut().zip([1, 2]) {
+        for (place, stream) in self.pipes.iter_mut().zip([1, 2]) {
             if let (Some(pipe), Some(stream)) = (&*place, descriptor::output_stream(stream))
                 && pass_on(pipe, stream, write).is_none()
             {

@@ -12,7 +12,7 @@ use crate::options::Origin;
 const ALWAYS: Calls = system_calls!(
     SYS_memfd_create SYS_ftruncate SYS_socketpair SYS_sendmsg SYS_recvmsg SYS_setsockopt SYS_shutdown
     SYS_kill SYS_setsid SYS_signalfd4 SYS_getppid SYS_capget SYS_recvfrom SYS_sendto SYS_waitid
-    SYS_tgkill SYS_writev SYS_ioctl SYS_clock_getres SYS_getresuid SYS_getresgid SYS_getgroups SYS_pipe2;
+    SYS_tgkill SYS_writev SYS_ioctl SYS_clock_getres SYS_getresuid SYS_getresgid SYS_getgroups;
     SYS_dup2 SYS_poll
 );
 const TO_EXECUTE: Calls = system_calls!(SYS_execve);
@@ -21,6 +21,11 @@ const TO_EXECUTE: Calls = system_calls!(SYS_execve);
 pub fn may_try_pidfds() -> bool {
     let fatal = seccomp::fatal_among([libc::SYS_pidfd_open, libc::SYS_pidfd_send_signal]);
     fatal.is_ok_and(|fatal| fatal.is_empty())
+}
+
+/// Whether the host may make the pipe behind a guest's copy of stdout, which few guests need.
+pub fn may_make_pipes() -> bool {
+    seccomp::fatal_among([libc::SYS_pipe2]).is_ok_and(|fatal| fatal.is_empty())
 }
 
 /// Fails if the backend cannot run.

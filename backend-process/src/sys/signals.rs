@@ -135,6 +135,14 @@ pub fn change_mask(how: i32, signals: u64) -> u64 {
     old
 }
 
+/// Runs `work` with all signals blocked that are not [`RESERVED`].
+pub fn postponing<T>(work: impl FnOnce() -> T) -> T {
+    let mask = change_mask(libc::SIG_BLOCK, !RESERVED);
+    let result = work();
+    change_mask(libc::SIG_SETMASK, mask);
+    result
+}
+
 /// The address behind the system call that `signal`'s handler returns through, where that is known.
 pub fn sigreturn_address(signal: Signal) -> Option<usize> {
     /// `mov rax, SYS_rt_sigreturn; syscall`.

@@ -68,12 +68,15 @@ impl HostLink for WorkerLink {
 }
 
 fn exchange_through(channel: &IpcChannel, mailbox: &Mailbox) -> Option<()> {
-    // The host has no channel until it has seen the worker ready.
-    match mailbox.frame().to_host() {
-        Some(ToHost::Ready) => turn::pass(mailbox.turn(), turn::HOST),
-        _ => channel.send(mailbox)?,
-    }
-    channel.receive(mailbox)
+    // The channel does not go on with a call that a handler of the guest's has interrupted.
+    sys::signals::postponing(|| {
+        // The host has no channel until it has seen the worker ready.
+        match mailbox.frame().to_host() {
+            Some(ToHost::Ready) => turn::pass(mailbox.turn(), turn::HOST),
+            _ => channel.send(mailbox)?,
+        }
+        channel.receive(mailbox)
+    })
 }
 
 /// A page past the end of a buffer's file faults, so an overflow cannot run into the next mapping.

@@ -90,9 +90,7 @@ pub fn flush_copies() {
     #[cold]
     fn flush() {
         let Some(worker) = WORKER.get() else { return };
-        let mask = signals::change_mask(libc::SIG_BLOCK, !signals::bit(libc::SIGSYS));
-        Relay::lock(worker).flush_pipes();
-        signals::change_mask(libc::SIG_SETMASK, mask);
+        signals::postponing(|| Relay::lock(worker).flush_pipes());
     }
     if HAS_PIPE.load(Relaxed) {
         flush();

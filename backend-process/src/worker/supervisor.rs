@@ -48,7 +48,7 @@ unsafe impl SignalHandler for Supervisor {
         let number = if info.architecture == NATIVE { info.syscall.into() } else { FOREIGN_ENTRY };
         let call = Syscall { number, args: registers::syscall_arguments(frame.machine()) };
         let result = match serve_syscall(worker, &call, frame) {
-            None => pass_to_kernel(&call, frame),
+            None => pass_to_kernel(worker, &call, frame),
             Some(Ok(value)) => value,
             Some(Err(SyscallError::Errno(errno))) => -errno as usize,
             Some(Err(SyscallError::Terminate(termination))) => terminate(worker, termination),
@@ -64,12 +64,18 @@ unsafe impl SignalHandler for Supervisor {
 
 /// Issues a call that was trapped only for naming 1 or 2, where the guest has put files of its own.
 /// It can be interrupted, restarted and cancelled like any other, so no frame above it owns anything.
-fn pass_to_kernel(call: &Syscall, frame: &SignalFrame) -> usize {
-    // Otherwise the host's own filter has trapped it.
-    let Some(call) = with_marked_numbers(call) else { return -libc::ENOSYS as usize };
+fn pass_to_kernel(worker: &WorkerGlobals, call: &Syscall, frame: &SignalFrame) -> usize {
+    let Some(call) = with_marked_numbers(call) else { return refuse_unserved(worker, call) };
     signals::change_mask(libc::SIG_SETMASK, frame.mask());
     // SAFETY: it is the guest's own call.
     unsafe { sys::guest_calls::issue_cancellable(&call) }
+}
+
+/// For a call that the table allows, and that a filter has trapped all the same, such as the host's.
+#[inline(never)] // as `serve_syscall`
+fn refuse_unserved(worker: &WorkerGlobals, call: &Syscall) -> usize {
+    worker.refused(RefusedCall::new(call.number, libc::ENOSYS, None));
+    -libc::ENOSYS as usize
 }
 
 /// Lets the guest's handlers interrupt `work`, which must hold no lock. A cancellation still waits,

@@ -21,6 +21,7 @@ mod calls;
 mod locks;
 mod numbers;
 mod pairs;
+mod streams;
 
 use std::path::{Path, PathBuf};
 
