@@ -21,6 +21,7 @@ pub fn has_begun() -> bool {
 }
 
 /// Tells the host, and ends the process.
+#[inline(never)] // keeps what it has to clean up out of the frames that a cancellation unwinds
 pub fn terminate(worker: &WorkerGlobals, termination: Termination) -> ! {
     let reporter = REPORTER.compare_exchange(0, thread_id(), SeqCst, SeqCst);
     signals::change_mask(libc::SIG_SETMASK, !RESERVED);

@@ -85,7 +85,7 @@ fn choose_action(
         libc::SIGSYS => is_sent,
         _ => worker.config.policy.allows(Switches::FAULT_HANDLERS) && (is_sent || !is_blocked),
     };
-    if termination::has_begun() || !is_sent && !(is_allowed && has_room) {
+    if termination::has_begun() || !(is_sent || is_allowed && has_room) {
         terminate(worker, end);
     }
     let mut actions = ActionTable::lock();
