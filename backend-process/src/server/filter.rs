@@ -38,7 +38,7 @@ pub struct FilterConfig {
 }
 
 /// A test of one 32-bit word of `seccomp_data`.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 struct WordTest {
     offset: u32,
     mask: u32,
@@ -248,6 +248,20 @@ fn compile_tests(code: &mut Assembler, tests: &[WordTest], passed: Label, failed
     })
 }
 
+/// The code for one call. What all its allowed cases test comes last, where calls can share it.
+fn compile_cases(code: &mut Assembler, cases: &[FilterCase], allow: Label, trap: Label) -> Label {
+    let allowed = || cases.iter().filter(|case| case.allowed);
+    let mut common = allowed().next().map_or(Vec::new(), |case| case.tests.clone());
+    common.retain(|test| allowed().all(|case| case.tests.contains(test)));
+    // Most calls test a descriptor, so that goes at the very end.
+    common.sort_by_key(|test| test.yields_to_mark || test.mask == -DescriptorLayout::HIDDEN as u32);
+    let allow = compile_tests(code, &common, allow, trap);
+    cases.iter().rfold(trap, |failed, case| {
+        let own = Vec::from_iter(case.tests.iter().filter(|it| !common.contains(it)).cloned());
+        compile_tests(code, &own, if case.allowed { allow } else { trap }, failed)
+    })
+}
+
 /// Finds the number, which is in the accumulator, among spans given by their first numbers.
 fn compile_search(code: &mut Assembler, spans: &[(u32, Label)]) -> Label {
     if let [(_, label)] = spans {
@@ -272,9 +286,8 @@ fn compile_rules<'a, R: Iterator<Item = &'a Rule>>(
     // The last span takes in every larger number, those of x32 among them.
     let mut spans = Vec::new();
     for number in 0..=NUMBERS as i64 {
-        let label = cases(number, rules_for(number), config).iter().rfold(trap, |failed, case| {
-            compile_tests(&mut code, &case.tests, if case.allowed { allow } else { trap }, failed)
-        });
+        let label =
+            compile_cases(&mut code, &cases(number, rules_for(number), config), allow, trap);
         spans.push((number as u32, label));
     }
     spans.dedup_by_key(|(_, label)| *label);
