@@ -74,6 +74,7 @@ impl Monitor<'_> {
     /// `serve_in_table` has answered the commands that take no lock.
     fn serve_fcntl(&self, real: usize, command: i32, address: usize) -> SyscallResult {
         let command = match command {
+            libc::F_OFD_GETLK => return Ok(self.ask_for_open_file(real, address)?),
             libc::F_GETLK => libc::F_OFD_GETLK,
             libc::F_SETLK => libc::F_OFD_SETLK,
             libc::F_SETLKW => libc::F_OFD_SETLKW,

@@ -1,7 +1,7 @@
 //! Serves the calls that lock files.
 
 use std::ffi::c_int;
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 
@@ -26,6 +26,20 @@ fn may_take(flags: c_int, request: &FileLock) -> bool {
     }
 }
 
+/// Whether the kernel lists exactly this lock for the open file.
+fn has_taken(file: &OpenFile, found: &FileLock) -> bool {
+    let kind = if found.is(libc::F_RDLCK) { " READ " } else { " WRITE " };
+    let range = match found.len {
+        0 => format!(" {} EOF", found.start),
+        len => format!(" {} {}", found.start, found.start + (len - 1)),
+    };
+    let listed =
+        |line: &str| line.contains("OFDLCK") && line.contains(kind) && line.ends_with(&range);
+    let _reserved = reserve_stdio();
+    fs::read_to_string(format!("/proc/thread-self/fdinfo/{}", file.number()))
+        .is_ok_and(|facts| facts.lines().any(listed))
+}
+
 impl Monitor<'_> {
     pub(super) fn flock(&self, call: &Syscall) -> Result<usize, Errno> {
         self.check_host_filter(call.number)?;
@@ -44,6 +58,10 @@ impl Monitor<'_> {
         let asked: FileLock = self.domain.memory.read_value(address)?;
         let is_question = command == libc::F_OFD_GETLK;
         if flags & libc::O_PATH != 0 || !is_question && !may_take(flags, &asked) {
+            // A bad range is the first error.
+            let mut question = asked;
+            question.process = 0;
+            lock_open_file(real, libc::F_OFD_GETLK, &mut question)?;
             return Err(libc::EBADF);
         }
         // Newer kernels give this a meaning, but only for an open file's locks.
@@ -59,6 +77,21 @@ impl Monitor<'_> {
             self.domain.memory.write_value(address, &answer)?;
         }
         Ok(0)
+    }
+
+    /// Serves `F_OFD_GETLK`. The kernel names no process for the locks that stand in for the guest's.
+    pub(super) fn ask_for_open_file(&self, real: usize, address: usize) -> Result<usize, Errno> {
+        let mut found: FileLock = self.domain.memory.read_value(address)?;
+        let is_about_others = !found.is(libc::F_UNLCK);
+        lock_open_file(real, libc::F_OFD_GETLK, &mut found)?;
+        if is_about_others && !found.is(libc::F_UNLCK) {
+            let file = facts_of(&*self.held_file(real)?)?.id;
+            let owner = lock(&self.domain.descriptors).locks.owner(file).cloned();
+            if owner.is_some_and(|owner| has_taken(&owner.0, &found)) {
+                found.process = self.process_id();
+            }
+        }
+        self.domain.memory.write_value(address, &found).map(|()| 0)
     }
 
     /// The owner of the locks does not share the position of the guest's descriptor.

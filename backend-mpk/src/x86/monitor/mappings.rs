@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use libc::{EACCES, EINVAL, ENOMEM, PROT_EXEC};
+use libc::{EACCES, EBADF, EEXIST, EINVAL, ENODEV, ENOMEM, PROT_EXEC};
 use sandgate_core::os::{Errno, lock};
 use sandgate_core::policy::Switches;
 use sandgate_core::policy::action::MemoryCall;
@@ -32,7 +32,7 @@ impl Monitor<'_> {
         let space = || lock(&self.domain.space);
         let answer = match which {
             M::SYS_brk => Ok(space().set_break(call.args[0])),
-            M::SYS_mmap => self.map(call),
+            M::SYS_mmap => self.map(call).map_err(|error| self.first_error_of_map(call, error)),
             M::SYS_mprotect => self.protect(&mut space(), call),
             M::SYS_munmap => unmap(&mut space(), call),
             M::SYS_mremap => {
@@ -87,6 +87,21 @@ impl Monitor<'_> {
         if mapped == range { Ok(0) } else { Err(ENOMEM.into()) }
     }
 
+    /// Linux looks at how a file was opened before it finds these errors.
+    #[cold]
+    fn first_error_of_map(&self, call: &Syscall, error: SyscallError) -> SyscallError {
+        let SyscallError::Errno(errno @ (EEXIST | ENODEV)) = error else { return error };
+        let [_, _, protection, flags, descriptor, _] = call.args;
+        let (protection, flags) = (protection as i32, flags as i32);
+        let writes_through = flags & libc::MAP_SHARED != 0 && protection & libc::PROT_WRITE != 0;
+        let opened = (flags & libc::MAP_ANONYMOUS == 0).then(|| self.status_flags(descriptor));
+        match opened.and_then(Result::ok).map(|it| it as i32 & (libc::O_PATH | libc::O_ACCMODE)) {
+            Some(libc::O_PATH) => EBADF.into(),
+            Some(libc::O_RDONLY) if errno == ENODEV && writes_through => EACCES.into(),
+            _ => error,
+        }
+    }
+
     fn map(&self, call: &Syscall) -> SyscallResult {
         let [_, len, protection, flags, descriptor, offset] = call.args;
         let (protection, flags) = (protection as i32 & PROTECTIONS, flags as i32);
@@ -135,7 +150,7 @@ fn place(space: &AddressSpace, call: &Syscall) -> Result<Option<Range<usize>>, S
     if has(libc::MAP_FIXED_NOREPLACE) {
         let range = pages(address, size)?;
         if !space.regions.overlapping(&range).is_empty() {
-            return Err(libc::EEXIST.into());
+            return Err(EEXIST.into());
         }
         Ok(Some(range).filter(|range| space.is_guests_to_change(range)))
     } else if has(libc::MAP_FIXED) {

@@ -121,7 +121,7 @@ impl<'a> Monitor<'a> {
             Ok(Action::Deny | Action::Refuse) => {
                 Err(SyscallError::Terminate(Termination::Denied(call.number)))
             }
-            Err(_) if self.names_closed_number(call) => Err(libc::EBADF.into()),
+            Err(_) if self.names_closed_number(call) => Err(numbers::error_for_closed(call).into()),
             Err(errno) => self.serve_first_fork(call).unwrap_or_else(|| {
                 let missing = table::missing_switch(call.number, &call.args, switches, owns);
                 self.refused(RefusedCall::new(call.number, errno, missing));

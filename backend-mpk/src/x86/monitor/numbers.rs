@@ -41,6 +41,19 @@ pub(super) fn is_own(real: i32) -> bool {
     (3..CLOSED).contains(&real)
 }
 
+/// The error of a call on a number that is not open. Linux checks some offsets first.
+#[cold]
+pub(super) fn error_for_closed(call: &Syscall) -> Errno {
+    let offset = match call.number {
+        libc::SYS_ftruncate => call.args[1],
+        libc::SYS_pread64 | libc::SYS_pwrite64 | libc::SYS_preadv | libc::SYS_pwritev => {
+            call.args[3]
+        }
+        _ => 0,
+    };
+    if (offset as i64) < 0 { libc::EINVAL } else { libc::EBADF }
+}
+
 fn own(descriptor: Descriptor) -> Result<Target, Errno> {
     Ok(Target::Own(Arc::new(OpenFile::new(descriptor)?)))
 }

@@ -211,7 +211,7 @@ impl Monitor<'_> {
         Ok(signals.send(info, target).map(|()| 0)?)
     }
 
-    /// Adds the `SIGPIPE` that goes with an `EPIPE`. The kernel's own has been kept from the host.
+    /// Adds the `SIGPIPE` that goes with a stream's `EPIPE`. The kernel's own was kept from the host.
     #[cold]
     pub(super) fn break_pipe(&self, call: &Syscall) -> SyscallResult {
         let flags = match call.number {
@@ -219,7 +219,7 @@ impl Monitor<'_> {
             libc::SYS_sendmsg => call.args[2],
             _ => 0,
         };
-        if flags as i32 & libc::MSG_NOSIGNAL == 0 {
+        if flags as i32 & libc::MSG_NOSIGNAL == 0 && !self.is_message_socket(call.args[0] as i32) {
             self.raise(self.info_from_guest(libc::SIGPIPE, libc::SI_USER), Some(self.key()))?;
         }
         Err(libc::EPIPE.into())

@@ -12,7 +12,9 @@ use sandgate_core::policy::supervise::{GuestThread, Syscall};
 
 use super::Monitor;
 use super::numbers::reserve_stdio;
-use crate::x86::sys::descriptor::{SocketTimeout, socket_family, socket_pair, socket_timeout};
+use crate::x86::sys::descriptor::{
+    SocketTimeout, socket_family, socket_kind, socket_pair, socket_timeout,
+};
 
 fn is_of_the_network(socket: usize) -> Result<bool, Errno> {
     Ok(matches!(socket_family(socket)?, libc::AF_INET | libc::AF_INET6))
@@ -85,6 +87,12 @@ impl Monitor<'_> {
             memory.write_value(credentials, &self.process_id())?;
         }
         Ok(0)
+    }
+
+    /// Whether the guest's `number` is a socket that carries messages rather than a stream.
+    pub(super) fn is_message_socket(&self, number: i32) -> bool {
+        let kind = self.check_host_filter(libc::SYS_getsockopt).and_then(|()| self.hold(number));
+        kind.and_then(|real| socket_kind(real.number())).is_ok_and(|kind| kind != libc::SOCK_STREAM)
     }
 
     /// Forwards a call that may be on a socket. The kernel starts a timeout afresh when an

@@ -64,6 +64,11 @@ pub fn socket_family(socket: usize) -> Result<c_int, Errno> {
     socket_option(socket, libc::SO_DOMAIN)
 }
 
+/// The `SOCK_*` value of a socket.
+pub fn socket_kind(socket: usize) -> Result<c_int, Errno> {
+    socket_option(socket, libc::SO_TYPE)
+}
+
 fn socket_option<T: Pod>(socket: usize, name: c_int) -> Result<T, Errno> {
     let (mut value, mut size) = (T::zeroed(), size_of::<T>() as libc::socklen_t);
     let (value_at, size_at) = (&raw mut value as usize, &raw mut size as usize);

@@ -23,9 +23,8 @@ const RNDGETENTCNT: i32 = 0x8004_5200_u32 as i32;
 const LARGEST_PIPE: i32 = 1 << 20;
 
 const NUMBERS_AND_LOCKS: &[i32] =
-    &[F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_GETLK, F_SETLK, F_SETLKW];
+    &[F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_GETLK, F_SETLK, F_SETLKW, F_OFD_GETLK];
 const FILE_CONTROLS: &[i32] = &[
-    F_OFD_GETLK,
     F_OFD_SETLK,
     F_OFD_SETLKW,
     F_GETOWN,
@@ -86,7 +85,7 @@ pub const RULES: &[Rule] = rules! {
     "the others may change a file or a terminal through a descriptor that was opened for reading, or send signals":
         Refuse [] else ENOTTY => SYS_ioctl.
 
-    "flags, copies, and the locks that belong to a process": Descriptors [Own(0), OneOf(1, NUMBERS_AND_LOCKS)] else EINVAL => SYS_fcntl.
+    "flags, copies, and the locks that belong to a process or name one": Descriptors [Own(0), OneOf(1, NUMBERS_AND_LOCKS)] else EINVAL => SYS_fcntl.
     "a lock on a whole file": Descriptors [Own(0)] else EBADF => SYS_flock.
     "status flags, but not the one that sends signals": Allow [Own(0), OneOf(1, &[F_SETFL]), NotAll(2, O_ASYNC)] else EINVAL => SYS_fcntl.
     "locks of an open file, seals, which need it open for writing, and questions":
