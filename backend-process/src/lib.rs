@@ -4,7 +4,7 @@
 //! This crate is a part of [`sandgate`](https://docs.rs/sandgate). It has no stable interface.
 #![deny(unsafe_code)]
 
-// The layers, lowest first. Each of the last three is the code of the process that it is named for.
+// The layers, lowest first. Each of the last four is the code of the process that it is named for.
 // A worker inherits its handlers from the server, which so runs them too.
 mod sys;
 mod options;
@@ -14,11 +14,12 @@ mod protocol;
 mod transport;
 mod fork;
 mod worker;
+mod broker;
 mod server;
 mod host;
 
 pub use host::start;
 pub use options::{Options, Origin};
 #[doc(hidden)] // for the fuzzer
-pub use protocol::{RefusalReader, WorkerStatus};
+pub use protocol::{RefusalReader, WorkerStatus, broker::parse_request};
 pub use server::enter_if_server;

@@ -26,6 +26,25 @@ pub fn retry(limit: Duration, mut attempt: impl FnMut(Duration) -> bool) -> bool
     }
 }
 
+/// Tries to receive without sleeping for about as long as a sleep and a wake-up would take, and then
+/// with it. `receive` is told whether it may sleep, and fails with `nothing_yet` where it would.
+/// A signal handler may call this.
+pub fn eagerly<T, E: PartialEq>(
+    nothing_yet: E,
+    mut receive: impl FnMut(bool) -> Result<T, E>,
+) -> Result<T, E> {
+    const PATIENCE: Duration = Duration::from_micros(30);
+    let start = Instant::now();
+    while start.elapsed() < PATIENCE {
+        match receive(false) {
+            // The sender may be waiting for this very processor.
+            Err(error) if error == nothing_yet => rustix::thread::sched_yield(),
+            received => return received,
+        }
+    }
+    receive(true)
+}
+
 /// Like [`retry`], for a check that does not block. It is late by an eighth at most.
 pub fn with_backoff(limit: Duration, mut happened: impl FnMut(Duration) -> bool) -> bool {
     retry(limit, |waited| {

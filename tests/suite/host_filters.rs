@@ -30,7 +30,7 @@ fn needs(backend: Backend) -> Calls {
     match backend {
         Backend::Mpk => system_calls!(
             SYS_pkey_alloc SYS_pkey_mprotect SYS_pkey_free SYS_rt_tgsigqueueinfo SYS_rt_sigtimedwait
-            SYS_openat2 SYS_fstatfs SYS_mkdirat SYS_unlinkat SYS_renameat2 SYS_ppoll SYS_pselect6
+            SYS_fstatfs SYS_mkdirat SYS_unlinkat SYS_renameat2 SYS_ppoll SYS_pselect6
             SYS_ioctl SYS_getrusage
         ),
         _ => system_calls!(
@@ -153,8 +153,8 @@ fn a_systemd_service_gets_the_process_backend() {
         SYS_landlock_create_ruleset SYS_landlock_add_rule SYS_landlock_restrict_self SYS_capset
     )));
     assert_eq!(AUTO.active_backend().unwrap(), Backend::Process);
-    assert_mentions(AUTO.report(), "files: all refused");
-    assert!(AUTO.call(|path: PathBuf| fs::read(path).is_err(), "/dev/null".into()).unwrap());
+    assert_mentions(AUTO.report(), "no Landlock");
+    assert!(AUTO.call(|path: PathBuf| fs::read(path).is_ok(), "/dev/null".into()).unwrap());
     exercise(&AUTO);
     assert_mentions(HOSTILE.warm_up().unwrap_err(), "needs Landlock");
 }

@@ -50,7 +50,7 @@ impl MpkBackend {
             key,
             host_readable,
             fatal_calls,
-            directory,
+            directory: Arc::new(directory.into()),
             libraries,
             gadgets,
         };

@@ -95,6 +95,7 @@ impl MpkInstance {
             let snapshot =
                 space.snapshot(self.main.sp).map_err(failed("take the guest's snapshot"))?;
             let descriptors = lock(&self.domain.descriptors).clone();
+            self.domain.files.keep_as_fresh();
             self.fresh = Some((snapshot, self.main, descriptors, signals));
         }
         Ok(())
@@ -227,6 +228,7 @@ impl Instance for MpkInstance {
         }
         lock(&domain.descriptors).clone_from(descriptors);
         domain.signals.inherit(signals);
+        domain.files.rewind();
         self.main = *main;
         domain.process_id.await_fork();
         domain.process.reset();

@@ -5,9 +5,10 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use sandgate_core::host::Config;
+use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::lock;
 
 use super::keys::ProtectionKey;
@@ -22,7 +23,7 @@ pub struct MpkSandbox {
     /// The calls for which the host's seccomp filter would kill it.
     pub fatal_calls: Vec<i64>,
     /// The working directory as it was at the start. The host may move on.
-    pub directory: File,
+    pub directory: Arc<Descriptor>,
     /// The libraries that the first guest loaded, kept open so that later ones get the same files.
     pub libraries: Mutex<HashMap<PathBuf, File>>,
     /// Instructions in guest code that could change PKRU, and that were left in place.

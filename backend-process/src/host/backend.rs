@@ -6,6 +6,7 @@ use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::host::{Backend, Config, Instance};
 use sandgate_core::os::lock;
 use sandgate_core::os::stdio::ReservedStdio;
+use sandgate_core::policy::temp_dir::TempStorage;
 use sandgate_core::protocol::{CallFlags, Mailbox};
 
 use super::credentials::Credentials;
@@ -90,7 +91,14 @@ impl Backend for ProcessBackend {
                 false => "transport: a sealed memfd".into(),
             },
             "system calls: held by seccomp, with no new privileges, no capabilities and no core dumps".into(),
-            format!("files: {}", lock(&self.server).info.files.describe()),
+            match lock(&self.server).info.has_landlock {
+                true => "files: opened by a broker; the worker's own calls on paths are held by seccomp and by Landlock".into(),
+                false => "files: opened by a broker; the worker's own calls on paths are held by seccomp alone, because the kernel or the container has no Landlock".into(),
+            },
         ]
+    }
+
+    fn temp_storage(&self) -> TempStorage {
+        lock(&self.server).info.temp_storage.unwrap_or(TempStorage::Sampled)
     }
 }

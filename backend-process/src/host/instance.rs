@@ -22,6 +22,7 @@ use super::memory_usage::MemorySampler;
 use super::output::OutputRelay;
 use super::worker_process::WorkerProcess;
 use crate::options::{Options, Origin};
+use crate::protocol::server::TEMP_DIR_OVERRUN;
 use crate::protocol::server::{ServerRequest, SpawnReply};
 use crate::protocol::{RefusalReader, WorkerStatus};
 use crate::sys;
@@ -214,6 +215,7 @@ impl WorkerInstance {
         let known =
             reported.termination().or(self.process.is_stopped().then_some(Termination::Stopped));
         let termination = known.unwrap_or_else(|| match self.process.status() {
+            Some(TEMP_DIR_OVERRUN) => Termination::TempDirOverrun,
             Some(status) if libc::WIFEXITED(status) => Termination::Exit(libc::WEXITSTATUS(status)),
             // The handler reports any other. A thread without a signal stack has no room to run it.
             Some(status) if libc::WTERMSIG(status) == libc::SIGSEGV => {

@@ -1,4 +1,4 @@
-//! The formats that two of the three processes share, beside core's mailbox.
+//! The formats that two of the processes share, beside core's mailbox.
 
 #[allow(unsafe_code)] // reads the program's note segments
 mod fingerprint;
@@ -7,6 +7,7 @@ pub mod server;
 mod status;
 pub mod output;
 mod refusals;
+pub mod broker;
 
 pub use fingerprint::fingerprint;
 pub use refusals::RefusalReader;

@@ -127,22 +127,24 @@ fn parse(record: &[u8]) -> Option<RefusedCall<'_>> {
     Some(RefusedCall { number, errno: errno.try_into().ok()?, path, remedy: remedy_of(remedy)? })
 }
 
-fn code_of(remedy: Remedy) -> i16 {
+pub(super) fn code_of(remedy: Remedy) -> i16 {
     match remedy {
         Remedy::None => -1,
         Remedy::Read => -2,
         Remedy::Write => -3,
         Remedy::TempDir => -4,
+        Remedy::WriteParent => -5,
         Remedy::Switch(switch) => switch.bits().into(),
     }
 }
 
-fn remedy_of(code: i64) -> Option<Remedy> {
+pub(super) fn remedy_of(code: i64) -> Option<Remedy> {
     Some(match code {
         -1 => Remedy::None,
         -2 => Remedy::Read,
         -3 => Remedy::Write,
         -4 => Remedy::TempDir,
+        -5 => Remedy::WriteParent,
         _ => Remedy::Switch(Switches::from_bits(code.try_into().ok()?)?),
     })
 }

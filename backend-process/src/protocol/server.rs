@@ -6,6 +6,7 @@
 use sandgate_core::fault::CodeRange;
 use sandgate_core::os::Errno;
 use sandgate_core::policy::Policy;
+use sandgate_core::policy::temp_dir::TempStorage;
 use sandgate_core::protocol::GuestConfig;
 use serde::{Deserialize, Serialize};
 
@@ -33,29 +34,14 @@ pub type HandshakeReply = Result<ServerInfo, String>;
 #[derive(Serialize, Deserialize, Default)]
 pub struct ServerInfo {
     pub code: Vec<CodeRange>,
-    pub files: FileEnforcement,
+    /// Whether Landlock stands behind a worker's filter.
+    pub has_landlock: bool,
+    /// What holds its guests' own `/tmp`, if they have one.
+    pub temp_storage: Option<TempStorage>,
 }
 
-/// How the path rules are held.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum FileEnforcement {
-    Landlock,
-    OldLandlock,
-    #[default]
-    Refused,
-}
-
-impl FileEnforcement {
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::Landlock => "held by Landlock",
-            Self::OldLandlock => {
-                "held by Landlock, which before Linux 6.2 lets hijacked code truncate the files that it may read"
-            }
-            Self::Refused => "all refused, because the kernel or the container has no Landlock",
-        }
-    }
-}
+/// Stands for the wait status of a worker that was killed for the size of its `/tmp`.
+pub const TEMP_DIR_OVERRUN: i32 = -1;
 
 /// What the host may ask afterwards. It names a worker by its [`WorkerId::key`].
 #[derive(Serialize, Deserialize)]

@@ -51,6 +51,7 @@ impl WorkerStatus {
             Termination::Exit(code) => [4, code as usize, 0, 0, 0],
             Termination::Denied(number) => [5, number as usize, 0, 0, 0],
             Termination::TempDirOverrun => [6, 0, 0, 0, 0],
+            Termination::BrokerLost => [7, 0, 0, 0, 0],
             Termination::Stopped => [0; 5],
         };
         // The tag goes last: it says that the rest is there.
@@ -74,6 +75,7 @@ impl WorkerStatus {
             4 => Termination::Exit(number as i32),
             5 => Termination::Denied(number as i64),
             6 => Termination::TempDirOverrun,
+            7 => Termination::BrokerLost,
             _ => return None,
         })
     }

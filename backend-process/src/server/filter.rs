@@ -8,9 +8,8 @@ use libc::sock_filter as Instruction;
 use sandgate_core::os::syscall::MARK;
 use sandgate_core::policy::Switches;
 use sandgate_core::policy::action::{
-    Action, PathCall, ProcessCall, SharedMemoryCall, SignalCall, SupervisedCall,
+    Action, ProcessCall, SharedMemoryCall, SignalCall, SupervisedCall,
 };
-use sandgate_core::policy::files::{PERMISSIONS, RENAME_FLAGS};
 use sandgate_core::policy::table::{self, Check, NUMBERS, Rule};
 
 use crate::bpf::{
@@ -22,8 +21,6 @@ use crate::worker::{DescriptorLayout, Hidden, OWN_ID};
 /// What the filter depends on besides the table.
 pub struct FilterConfig {
     pub switches: Switches,
-    /// Whether Landlock holds the calls that take a path.
-    pub files: bool,
     /// Where the descriptors are that are not the guest's to use.
     pub descriptors: DescriptorLayout,
     /// Whether the worker talks through ipc-channel, which makes a socket pair for each long
@@ -105,7 +102,7 @@ fn marked() -> WordTest {
 
 /// What a call with this action must pass as well to reach the kernel, if it ever may.
 fn admission(action: Action, config: &FilterConfig) -> Option<Vec<WordTest>> {
-    use {PathCall as P, SupervisedCall as S};
+    use SupervisedCall as S;
     match action {
         Action::Allow | Action::Descriptors(_) | Action::Memory(_) | Action::Thread(_) => {
             Some(vec![])
@@ -113,21 +110,6 @@ fn admission(action: Action, config: &FilterConfig) -> Option<Vec<WordTest>> {
         Action::Supervise(S::SYS_exit | S::SYS_exit_group) => Some(vec![marked()]),
         Action::Signals(which) => signal_admission(which),
         Action::Sockets(_) => None,
-        Action::Files(_) if !config.files => None,
-        Action::Files(P::SYS_openat) => Some(vec![
-            marked(),
-            // Landlock does not hold pipes, so a link in `/proc/self/fd` could open the other end
-            // of stdout.
-            argument(2, libc::O_PATH | libc::O_NOFOLLOW, &[0], false),
-            // Nor does it hold an open for neither reading nor writing, or modes.
-            argument(2, libc::O_ACCMODE, &[libc::O_ACCMODE], false),
-            only_bits(3, PERMISSIONS),
-        ]),
-        Action::Files(P::SYS_mkdirat) => Some(vec![marked(), only_bits(2, PERMISSIONS)]),
-        Action::Files(P::SYS_renameat2) => Some(vec![marked(), only_bits(4, RENAME_FLAGS)]),
-        Action::Files(P::SYS_readlinkat | P::SYS_faccessat | P::SYS_unlinkat) => {
-            Some(vec![marked()])
-        }
         Action::Supervise(S::SYS_madvise) => Some(vec![marked()]),
         Action::SharedMemory(SharedMemoryCall::SYS_madvise) => {
             (!config.is_overcommit_strict).then(Vec::new)
@@ -180,8 +162,9 @@ fn signal_admission(which: SignalCall) -> Option<Vec<WordTest>> {
 fn runtime_exceptions(number: i64, config: &FilterConfig) -> Vec<Vec<WordTest>> {
     let supervisor = match number {
         libc::SYS_recvmsg => {
-            Some(vec![marked(), hidden(0, &[Hidden::Link, Hidden::Output], config)])
+            Some(vec![marked(), hidden(0, &[Hidden::Link, Hidden::Output, Hidden::Broker], config)])
         }
+        libc::SYS_sendmsg => Some(vec![marked(), hidden(0, &[Hidden::Broker], config)]),
         libc::SYS_writev => Some(vec![marked(), hidden(0, &[Hidden::Output], config)]),
         libc::SYS_rt_sigreturn => Some(Vec::from_iter(
             config

@@ -1,6 +1,5 @@
 //! Takes the host's first message, prepares the server by it, and answers.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
@@ -10,15 +9,19 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use sandgate_core::fault::loaded_code;
 use sandgate_core::guest;
-use sandgate_core::os::process::exit_now;
+use sandgate_core::os::process::{exit_now, umask};
+use sandgate_core::os::seccomp;
+use sandgate_core::policy::files::OPTIONAL_CALLS;
 use sandgate_core::policy::process::ProcessState;
+use sandgate_core::policy::temp_dir::TempDir;
 
 use super::filter::{self, FilterConfig};
-use super::requests::ForkServer;
+use super::requests::{ForkServer, Prepared};
 use super::workers::WorkerTable;
 use super::{lockdown, signals, stdio};
+use crate::broker::BrokerConfig;
 use crate::protocol::fingerprint;
-use crate::protocol::server::{FileEnforcement, HandshakeReply, ServerConfig, ServerInfo};
+use crate::protocol::server::{HandshakeReply, ServerConfig, ServerInfo};
 use crate::sys::signals::sigreturn_address;
 use crate::sys::stack::GuardedStack;
 use crate::sys::stack_bounds;
@@ -34,19 +37,10 @@ pub fn run_server(socket: UnixStream, construct: impl FnOnce() -> io::Result<()>
     // A panic must not unwind into a copy of the host's frames.
     let _ = catch_unwind(AssertUnwindSafe(|| -> io::Result<()> {
         let (config, _): (ServerConfig, _) = framing::receive(&socket)?;
-        let (host_id, pidfds) = (config.host_id, config.pidfds);
-        let prepared =
-            prepare(&config, &socket, construct).and_then(|(info, signalfd, descriptors)| {
-                let for_workers = prepare_workers(config, info.files, descriptors)
-                    .map_err(|error| format!("cannot map the guest's stack: {error}"))?;
-                Ok((info, signalfd, for_workers))
-            });
-        match prepared {
-            Ok((info, signalfd, (worker_config, stack))) => {
+        match prepare(config, &socket, construct) {
+            Ok((info, prepared)) => {
                 framing::send(&socket, &HandshakeReply::Ok(info), &[])?;
-                let workers = WorkerTable::default();
-                ForkServer { workers, socket, signalfd, host_id, pidfds, worker_config, stack }
-                    .serve_requests()
+                ForkServer { workers: WorkerTable::default(), socket, prepared }.serve_requests()
             }
             Err(reason) => framing::send(&socket, &HandshakeReply::Err(reason), &[]),
         }
@@ -54,12 +48,11 @@ pub fn run_server(socket: UnixStream, construct: impl FnOnce() -> io::Result<()>
     exit_now(0)
 }
 
-/// Returns the server's signalfd as well, and the place for its workers' descriptors.
 fn prepare(
-    config: &ServerConfig,
+    mut config: ServerConfig,
     socket: &UnixStream,
     construct: impl FnOnce() -> io::Result<()>,
-) -> Result<(ServerInfo, File, DescriptorLayout), String> {
+) -> Result<(ServerInfo, Prepared), String> {
     if config.fingerprint != fingerprint() {
         return Err(
             "the program or library on disk is not the build that is running; restart the program"
@@ -78,14 +71,23 @@ fn prepare(
     let signalfd =
         signals::open_signalfd().map_err(|error| format!("cannot watch the host: {error}"))?;
     let descriptors = lockdown::limit_descriptors(&[socket.as_raw_fd(), signalfd.as_raw_fd()])?;
-    let files = lockdown::confine_server(config)?;
-    Ok((ServerInfo { code, files }, signalfd, descriptors))
+    let landlock = lockdown::confine_server(&config)?;
+    let fatal_calls = seccomp::fatal_among(OPTIONAL_CALLS.iter().copied())
+        .map_err(|error| format!("cannot find out what the seccomp filter allows: {error}"))?;
+    // A constructor may have changed it.
+    config.policy.umask = umask();
+    let temp_storage = config.policy.temp_bytes.map(|_| TempDir::storage());
+    let info = ServerInfo { code, has_landlock: landlock.is_some(), temp_storage };
+    let (host_id, pidfds) = (config.host_id, config.pidfds);
+    let (worker, stack) = prepare_workers(config, descriptors)
+        .map_err(|error| format!("cannot map the guest's stack: {error}"))?;
+    let broker = BrokerConfig { policy: &worker.policy, fatal_calls, server_id: worker.server_id };
+    Ok((info, Prepared { signalfd, host_id, pidfds, worker, broker, stack, landlock }))
 }
 
 /// Does once what each worker would otherwise have to.
 fn prepare_workers(
     config: ServerConfig,
-    files: FileEnforcement,
     descriptors: DescriptorLayout,
 ) -> io::Result<(&'static WorkerConfig, GuardedStack)> {
     let stack_size = config.stack_size + OWN_FRAMES;
@@ -95,7 +97,6 @@ fn prepare_workers(
     let signal_stack = signals::install_supervisor(config.policy.switches)?;
     let filter = filter::compile(&FilterConfig {
         switches: config.policy.switches,
-        files: files != FileEnforcement::Refused,
         descriptors,
         sigreturn: sigreturn_address(Signal::SIGSYS),
         ipc_channel: config.ipc_channel,
@@ -105,7 +106,6 @@ fn prepare_workers(
     let worker_config = WorkerConfig {
         guest: config.guest,
         policy: config.policy,
-        files,
         descriptors,
         server_id: std::process::id(),
         guard_start: stack.guard_start(),

@@ -4,21 +4,17 @@ use std::io;
 use std::os::fd::RawFd;
 
 use landlock::{
-    ABI, Access, AccessFs, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr,
-    RulesetStatus, make_bitflags,
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated,
 };
 use nix::sys::prctl::{set_dumpable, set_no_new_privs};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sandgate_core::os::{Errno, attributes, seccomp};
-use sandgate_core::policy::Policy;
 use sandgate_core::policy::process::RESOURCES;
+use sandgate_core::policy::temp_dir::TempDir;
 
-use crate::protocol::server::{FileEnforcement, ServerConfig};
+use crate::protocol::server::ServerConfig;
 use crate::sys::{credentials, descriptor};
 use crate::worker::DescriptorLayout;
-
-/// The first version of Landlock that also holds truncation.
-const LANDLOCK: ABI = ABI::V3;
 
 /// Timers and queued signals count against a limit that all the user's processes share.
 const MOST_QUEUED_SIGNALS: u64 = 4096;
@@ -45,7 +41,11 @@ pub fn limit_descriptors(servers_own: &[RawFd]) -> Result<DescriptorLayout, Stri
     Ok(layout)
 }
 
-pub fn confine_server(config: &ServerConfig) -> Result<FileEnforcement, String> {
+/// Returns the Landlock ruleset for its workers. The server stays outside that, as its brokers must.
+pub fn confine_server(config: &ServerConfig) -> Result<Option<RulesetCreated>, String> {
+    if config.policy.temp_bytes.is_some() {
+        TempDir::prepare();
+    }
     let (queued, _) = getrlimit(Resource::RLIMIT_SIGPENDING).map_err(failed("read a limit"))?;
     set_limit(Resource::RLIMIT_SIGPENDING, (queued / 2).min(MOST_QUEUED_SIGNALS))?;
     set_limit(Resource::RLIMIT_CORE, 0)?;
@@ -53,20 +53,15 @@ pub fn confine_server(config: &ServerConfig) -> Result<FileEnforcement, String> 
     set_no_new_privs().map_err(failed("give up new privileges"))?;
     // Before the probes below, whose children may be killed.
     set_dumpable(false).map_err(failed("forbid tracing and core dumps"))?;
-    // Before the capabilities go: root may need them to reach a granted path.
     let may_try = may_try_landlock().map_err(|error| format!("cannot try Landlock: {error}"))?;
-    let files = may_try
-        .then(|| restrict_files(&config.policy))
-        .flatten()
-        .unwrap_or(FileEnforcement::Refused);
-    if config.hostile && files != FileEnforcement::Landlock {
-        return Err(format!(
-            "Threat::HostileCode needs Landlock from Linux 6.2 or later, and here files are {}",
-            files.describe()
-        ));
+    let landlock = may_try.then(forbid_all_files).flatten();
+    if config.hostile && landlock.is_none() {
+        return Err(
+            "Threat::HostileCode needs Landlock, which the kernel or the container lacks".into()
+        );
     }
     drop_capabilities().map_err(|error| format!("cannot drop capabilities: {error}"))?;
-    Ok(files)
+    Ok(landlock)
 }
 
 /// A worker may set its own limits, so the hard ones come down to where the host has its soft ones.
@@ -94,32 +89,15 @@ fn drop_capabilities() -> io::Result<()> {
 }
 
 fn may_try_landlock() -> io::Result<bool> {
-    let calls = [
-        libc::SYS_landlock_create_ruleset,
-        libc::SYS_landlock_add_rule,
-        libc::SYS_landlock_restrict_self,
-    ];
+    let calls = [libc::SYS_landlock_create_ruleset, libc::SYS_landlock_restrict_self];
     Ok(seccomp::fatal_among(calls)?.is_empty())
 }
 
-fn restrict_files(policy: &Policy) -> Option<FileEnforcement> {
-    let read = make_bitflags!(AccessFs::{ReadFile | ReadDir});
-    let write = read
-        | make_bitflags!(AccessFs::{WriteFile | Truncate | MakeReg | MakeDir | RemoveFile | RemoveDir | Refer});
-    let mut ruleset =
-        Ruleset::default().handle_access(AccessFs::from_all(LANDLOCK)).ok()?.create().ok()?;
-    for rule in &policy.paths {
-        // A path that has gone since the host resolved it grants nothing.
-        let Ok(path) = PathFd::new(&rule.real) else { continue };
-        let access = if rule.writable { write } else { read };
-        let access =
-            if rule.real.is_dir() { access } else { access & AccessFs::from_file(LANDLOCK) };
-        ruleset = ruleset.add_rule(PathBeneath::new(path, access)).ok()?;
-    }
-    // The crate does what it can in silence, so its status is the only sign of what holds.
-    Some(match ruleset.restrict_self().ok()?.ruleset {
-        RulesetStatus::FullyEnforced => FileEnforcement::Landlock,
-        RulesetStatus::PartiallyEnforced => FileEnforcement::OldLandlock,
-        RulesetStatus::NotEnforced => FileEnforcement::Refused,
-    })
+/// A worker gets every file from its broker, so it needs no rule.
+fn forbid_all_files() -> Option<RulesetCreated> {
+    // By default the crate does what it can in silence, and that may be nothing.
+    let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let ruleset = required.handle_access(AccessFs::from_all(ABI::V1)).ok()?;
+    let ruleset = ruleset.set_compatibility(CompatLevel::BestEffort);
+    ruleset.handle_access(AccessFs::from_all(ABI::V3)).ok()?.create().ok()
 }

@@ -1,4 +1,5 @@
-//! The fork server: a copy of the program that only forks, kills and reaps workers.
+//! The fork server: a copy of the program that only forks, kills and reaps workers and their
+//! brokers.
 //!
 //! It ends, with its workers, when its socket closes or its parent process changes.
 

@@ -6,9 +6,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::parent_id;
 
+use landlock::RulesetCreated;
 use nix::unistd::Pid;
+use sandgate_core::policy::temp_dir::TempDir;
 
-use super::workers::WorkerTable;
+use super::workers::{Forked, WorkerTable};
+use crate::broker::{BrokerConfig, become_broker};
 use crate::protocol::server::{ServerRequest, SpawnReply};
 use crate::sys::stack::GuardedStack;
 use crate::sys::{poll, process};
@@ -19,40 +22,57 @@ pub struct ForkServer {
     /// First, so that the workers have gone when the host sees the socket close.
     pub workers: WorkerTable,
     pub socket: UnixStream,
+    pub prepared: Prepared,
+}
+
+/// What the server has made ready before its first request.
+pub struct Prepared {
     pub signalfd: File,
     pub host_id: i32,
     /// Whether it may try to use pidfds.
     pub pidfds: bool,
-    pub worker_config: &'static WorkerConfig,
+    pub worker: &'static WorkerConfig,
+    pub broker: BrokerConfig,
     /// Each worker runs on its own copy.
     pub stack: GuardedStack,
+    pub landlock: Option<RulesetCreated>,
 }
 
 impl ForkServer {
     /// Returns when the host has gone.
     pub fn serve_requests(mut self) -> io::Result<()> {
-        while parent_id() as i32 == self.host_id {
-            let [has_request, has_signal] =
-                poll::wait_for_input([self.socket.as_fd(), self.signalfd.as_fd()]);
+        while parent_id() as i32 == self.prepared.host_id {
+            let (keys, sockets): (Vec<_>, Vec<_>) = self.workers.without_brokers().unzip();
+            let own = [self.socket.as_fd(), self.prepared.signalfd.as_fd()];
+            let ready = poll::wait_for_input(own.into_iter().chain(sockets));
+            let (&[has_request, has_signal], asking) = ready.split_first_chunk().expect("its own");
+            for (key, _) in keys.into_iter().zip(asking).filter(|(_, is_asking)| **is_asking) {
+                if let Some((channel, worker_id)) = self.workers.fork_broker(key) {
+                    become_broker(&self.leave().0, channel, worker_id);
+                }
+            }
             if has_signal {
-                self.signalfd.read_exact(&mut [0; size_of::<libc::signalfd_siginfo>()])?;
+                self.prepared.signalfd.read_exact(&mut [0; size_of::<libc::signalfd_siginfo>()])?;
                 self.workers.reap_exited();
             }
-            if has_request && let Some(from_host) = self.answer_request()? {
-                let from_server = FromServer {
-                    config: self.worker_config,
-                    stack: self.stack,
-                    socket: self.socket.into(),
-                    signalfd: self.signalfd.into(),
-                };
-                become_worker(from_server, from_host);
+            if has_request && let Some((from_host, broker)) = self.answer_request()? {
+                let config = self.prepared.worker;
+                let (_, stack, landlock) = self.leave();
+                TempDir::forget_preparation();
+                become_worker(FromServer { config, stack, broker, landlock }, from_host);
             }
         }
         Ok(())
     }
 
-    /// Returns `Some` only in a new worker.
-    fn answer_request(&mut self) -> io::Result<Option<FromHost>> {
+    /// In a new child: closes the descriptors that only the server may hold.
+    fn leave(self) -> (BrokerConfig, GuardedStack, Option<RulesetCreated>) {
+        self.workers.disown();
+        (self.prepared.broker, self.prepared.stack, self.prepared.landlock)
+    }
+
+    /// Returns `Some` only in a new worker, with its socket to its broker.
+    fn answer_request(&mut self) -> io::Result<Option<(FromHost, OwnedFd)>> {
         let (request, descriptors) = framing::receive(&self.socket)?;
         match request {
             ServerRequest::Spawn { mailbox_size, ipc_name } => {
@@ -61,9 +81,10 @@ impl ForkServer {
                         let socket = socket.into();
                         let from_host =
                             FromHost { mailbox, mailbox_size, socket, output, ipc_name };
-                        match self.workers.fork().transpose() {
-                            Some(reply) => reply,
-                            None => return Ok(Some(from_host)),
+                        match self.workers.fork(self.prepared.worker) {
+                            Ok(Forked::Server(worker)) => Ok(worker),
+                            Ok(Forked::Worker { broker }) => return Ok(Some((from_host, broker))),
+                            Err(errno) => Err(errno),
                         }
                     }
                     Err(_) => Err(libc::EMFILE),
@@ -80,7 +101,7 @@ impl ForkServer {
     }
 
     fn send_spawn_reply(&self, reply: &SpawnReply) -> io::Result<()> {
-        let watched = reply.as_ref().ok().filter(|_| self.pidfds);
+        let watched = reply.as_ref().ok().filter(|_| self.prepared.pidfds);
         let pidfd = watched.and_then(|worker| process::open_pidfd(Pid::from_raw(worker.pid)).ok());
         framing::send(&self.socket, reply, pidfd.as_ref().map(AsFd::as_fd).as_slice())
     }

@@ -1,25 +1,43 @@
-//! Forks, kills and reaps workers.
+//! Forks, kills and reaps workers and their brokers.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
+use nix::poll::PollFlags;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::WaitPidFlag;
-use nix::unistd::{ForkResult, Pid, fork};
+use nix::unistd::{ForkResult, Pid};
 use sandgate_core::os::Errno;
+use sandgate_core::policy::Switches;
 
+use crate::broker::{Channel, OVERRUN};
 use crate::fork::streams;
-use crate::protocol::server::WorkerId;
-use crate::sys::process;
+use crate::protocol::server::{TEMP_DIR_OVERRUN, WorkerId};
+use crate::sys::{poll, process};
+use crate::worker::{DescriptorLayout, WorkerConfig};
 
-struct WorkerEntry {
+struct Child {
     id: Pid,
     /// Its wait status, once it has been reaped.
     status: Option<i32>,
-    is_forgotten: bool,
 }
 
-impl WorkerEntry {
+impl Child {
+    /// Returns `None` in the child.
+    fn fork() -> Result<Option<Self>, Errno> {
+        // SAFETY: only a constructor can have started another thread here. glibc's `fork` leaves
+        // the allocator usable in the child, and std's streams are seen to below.
+        let fork = || unsafe { nix::unistd::fork() }.map_err(io::Error::from);
+        let forked =
+            if streams::is_single_threaded() { fork() } else { streams::with_locks(None, fork) };
+        Ok(match forked.map_err(|error| error.raw_os_error().unwrap_or(libc::EAGAIN))? {
+            ForkResult::Parent { child } => Some(Self { id: child, status: None }),
+            ForkResult::Child => None,
+        })
+    }
+
     fn reap(&mut self, flags: WaitPidFlag) -> Option<i32> {
         if self.status.is_none() {
             // A constructor's thread may have reaped it, and taken the status.
@@ -33,15 +51,81 @@ impl WorkerEntry {
         self.reap(WaitPidFlag::WNOHANG)
     }
 
-    fn kill(&mut self) {
+    fn signal(&mut self, signal: Signal) {
         // Until it is reaped, its id is no other process's.
         if self.try_reap().is_none() {
-            let _ = kill(self.id, Signal::SIGKILL);
+            let _ = kill(self.id, signal);
         }
     }
 }
 
-/// The workers, by their keys. Only dropping it waits for any of them.
+struct WorkerEntry {
+    worker: Child,
+    /// The broker's end of their socket. While the server has it too, a worker cannot see the end
+    /// of its broker before the server has.
+    channel: Option<Channel>,
+    /// The broker, and any process that is closing the socket.
+    helpers: Vec<Child>,
+    has_network: bool,
+    has_overrun: bool,
+    is_forgotten: bool,
+}
+
+impl WorkerEntry {
+    fn kill(&mut self) {
+        self.worker.signal(Signal::SIGKILL);
+        self.dismiss_broker();
+    }
+
+    fn dismiss_broker(&mut self) {
+        let Some(channel) = self.channel.take() else { return };
+        // The last close of a socket that lingers blocks, unless its process is ending. A worker
+        // may have sent one.
+        if self.has_network && channel.shut_down() {
+            match Child::fork() {
+                Ok(None) => process::await_death(),
+                closer => self.helpers.extend(closer.ok().flatten()),
+            }
+        }
+        drop(channel);
+        for helper in &mut self.helpers {
+            helper.signal(Signal::SIGTERM);
+            helper.signal(Signal::SIGCONT);
+        }
+    }
+
+    /// Sees to whichever has ended. Returns the worker's wait status if it has.
+    fn update(&mut self) -> Option<i32> {
+        let ended: Vec<_> = self.helpers.extract_if(.., |it| it.try_reap().is_some()).collect();
+        for status in ended.into_iter().filter_map(|helper| helper.status) {
+            // After any other end of its broker, it finds out at its next call on a path, and says so.
+            if libc::WIFEXITED(status) && libc::WEXITSTATUS(status) == OVERRUN {
+                self.has_overrun = true;
+                self.worker.signal(Signal::SIGKILL);
+            }
+            self.dismiss_broker();
+        }
+        let status = self.worker.try_reap()?;
+        self.dismiss_broker();
+        Some(if self.has_overrun { TEMP_DIR_OVERRUN } else { status })
+    }
+
+    fn is_over(&mut self) -> bool {
+        self.update().is_some() && self.helpers.is_empty()
+    }
+}
+
+/// Which side of a worker's fork this is.
+pub enum Forked {
+    Server(WorkerId),
+    /// With its socket to its broker.
+    Worker {
+        broker: OwnedFd,
+    },
+}
+
+/// The workers, by their keys. Only dropping it waits for any of them, so a child must
+/// [`disown`](Self::disown) its copy.
 #[derive(Default)]
 pub struct WorkerTable {
     // Not a `HashMap`: its first use draws the seed that every worker would then inherit.
@@ -50,49 +134,85 @@ pub struct WorkerTable {
 }
 
 impl WorkerTable {
-    /// Returns `None` in the child, which must become a worker and not drop its copy of the table.
-    pub fn fork(&mut self) -> Result<Option<WorkerId>, Errno> {
-        // SAFETY: only a constructor can have started another thread here. glibc's `fork` leaves
-        // the allocator usable in the child, and std's streams are seen to below.
-        let fork = || unsafe { fork() }.map_err(io::Error::from);
-        let forked =
-            if streams::is_single_threaded() { fork() } else { streams::with_locks(None, fork) };
-        let forked = forked.map_err(|error| error.raw_os_error().unwrap_or(libc::EAGAIN))?;
-        let ForkResult::Parent { child: id } = forked else { return Ok(None) };
+    pub fn fork(&mut self, config: &WorkerConfig) -> Result<Forked, Errno> {
+        let (channel, broker) = Channel::new().map_err(rustix::io::Errno::raw_os_error)?;
+        let Some(worker) = Child::fork()? else { return Ok(Forked::Worker { broker }) };
+        // However many wait here, a new worker's descriptors must not be given a hidden number.
+        let above = config.descriptors.first_hidden + DescriptorLayout::HIDDEN;
+        let channel = rustix::io::fcntl_dupfd_cloexec(&channel.0, above).map_or(channel, Channel);
         self.last_key += 1;
-        self.entries.insert(self.last_key, WorkerEntry { id, status: None, is_forgotten: false });
-        Ok(Some(WorkerId { key: self.last_key, pid: id.as_raw() }))
+        let id = WorkerId { key: self.last_key, pid: worker.id.as_raw() };
+        let entry = WorkerEntry {
+            worker,
+            channel: Some(channel),
+            helpers: Vec::new(),
+            has_network: config.policy.allows(Switches::NETWORK),
+            has_overrun: false,
+            is_forgotten: false,
+        };
+        self.entries.insert(id.key, entry);
+        Ok(Forked::Server(id))
+    }
+
+    /// The keys of the workers that have not asked for a broker, and the sockets on which they would.
+    pub fn without_brokers(&self) -> impl Iterator<Item = (u64, BorrowedFd<'_>)> {
+        let waiting = self.entries.iter().filter(|(_, entry)| entry.helpers.is_empty());
+        waiting.filter_map(|(key, it)| Some((*key, it.channel.as_ref()?.0.as_fd())))
+    }
+
+    /// Returns `Some` only in the new broker, with its worker's id. If the fork fails, the worker
+    /// finds its socket closed.
+    pub fn fork_broker(&mut self, key: u64) -> Option<(Channel, i32)> {
+        let entry = self.entries.get_mut(&key)?;
+        // Even with no event asked for, a hang-up is reported.
+        let hang_up = (entry.channel.as_ref()?.0.as_fd(), PollFlags::empty());
+        let has_gone = poll::ready([hang_up], Duration::ZERO) == [true];
+        match (!has_gone).then(Child::fork) {
+            Some(Ok(None)) => return Some((entry.channel.take()?, entry.worker.id.as_raw())),
+            Some(Ok(Some(broker))) => entry.helpers.push(broker),
+            Some(Err(_)) | None => entry.dismiss_broker(),
+        }
+        None
     }
 
     /// The worker's wait status, if it has ended.
     pub fn status(&mut self, key: u64) -> Option<i32> {
-        self.entries.get_mut(&key)?.try_reap()
+        self.entries.get_mut(&key)?.update()
     }
 
     pub fn kill(&mut self, key: u64) {
-        if let Some(worker) = self.entries.get_mut(&key) {
-            worker.kill();
+        if let Some(entry) = self.entries.get_mut(&key) {
+            entry.kill();
         }
     }
 
-    /// Kills the worker, and keeps it only until it has been reaped.
+    /// Kills the worker, and keeps it only until it and its broker have been reaped.
     pub fn forget(&mut self, key: u64) {
-        if let Some(mut worker) = self.entries.remove(&key) {
-            worker.kill();
-            if worker.status.is_none() {
-                self.entries.insert(key, WorkerEntry { is_forgotten: true, ..worker });
+        if let Some(mut entry) = self.entries.remove(&key) {
+            entry.kill();
+            if !entry.is_over() {
+                self.entries.insert(key, WorkerEntry { is_forgotten: true, ..entry });
             }
         }
     }
 
     pub fn reap_exited(&mut self) {
-        self.entries.retain(|_, worker| worker.try_reap().is_none() || !worker.is_forgotten);
+        self.entries.retain(|_, entry| !(entry.is_over() && entry.is_forgotten));
+    }
+
+    /// Closes the sockets, and leaves the processes alone.
+    pub fn disown(mut self) {
+        self.entries.clear();
     }
 }
 
 impl Drop for WorkerTable {
     fn drop(&mut self) {
         self.entries.values_mut().for_each(WorkerEntry::kill);
-        self.entries.values_mut().for_each(|worker| _ = worker.reap(WaitPidFlag::empty()));
+        for entry in self.entries.values_mut() {
+            for child in [&mut entry.worker].into_iter().chain(&mut entry.helpers) {
+                child.reap(WaitPidFlag::empty());
+            }
+        }
     }
 }

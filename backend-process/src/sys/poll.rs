@@ -20,10 +20,10 @@ pub fn ready<const N: usize>(
 }
 
 /// Waits for input, an error or a hang-up with no timeout. A signal ends the wait early.
-pub fn wait_for_input<const N: usize>(sources: [BorrowedFd<'_>; N]) -> [bool; N] {
-    let mut polled = sources.map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN));
+pub fn wait_for_input<'a>(sources: impl Iterator<Item = BorrowedFd<'a>>) -> Vec<bool> {
+    let mut polled = Vec::from_iter(sources.map(|source| PollFd::new(source, PollFlags::POLLIN)));
     let _ = poll(&mut polled, PollTimeout::NONE);
-    polled.map(has_event)
+    polled.into_iter().map(has_event).collect()
 }
 
 pub fn is_readable(descriptor: BorrowedFd<'_>, timeout: Duration) -> bool {

@@ -85,6 +85,13 @@ pub fn kill_by_pidfd(pidfd: BorrowedFd<'_>) -> Result<(), Errno> {
     pidfd_send_signal(pidfd, rustix::process::Signal::KILL).map_err(rustix::io::Errno::raw_os_error)
 }
 
+/// Sleeps until a signal ends this child, or for a while if none comes.
+pub fn await_death() -> ! {
+    const SECONDS: u32 = 5;
+    nix::unistd::sleep(SECONDS);
+    exit_now(0)
+}
+
 /// Ends a worker, past its filter. None of the program's handlers runs.
 pub fn exit_worker(code: i32) -> ! {
     loop {

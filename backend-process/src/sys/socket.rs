@@ -12,6 +12,8 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::{Errno, syscall};
 
+use super::descriptor::marked_number;
+
 /// An `iovec`: an address and a length.
 pub type IoVec = [usize; 2];
 
@@ -50,17 +52,37 @@ pub fn receive(
     bytes: &mut [u8],
     flags: MsgFlags,
 ) -> Result<(usize, Vec<OwnedFd>), Errno> {
-    let (count, numbers) = receive_numbers(socket, bytes, flags)?;
+    let (count, numbers) = uninterrupted(|| receive_numbers(socket, bytes, flags))?;
     // SAFETY: the descriptors are new.
     Ok((count, numbers.map(|number| unsafe { OwnedFd::from_raw_fd(number) }).collect()))
 }
 
 /// Like [`receive`], but keeps only one descriptor. It neither allocates nor sets `errno`, so a
 /// worker's supervisor may call it.
-pub fn receive_one(socket: RawFd, bytes: &mut [u8]) -> Result<(usize, Option<Descriptor>), Errno> {
-    let (count, numbers) = receive_numbers(socket, bytes, MsgFlags::empty())?;
+pub fn receive_one(
+    socket: RawFd,
+    bytes: &mut [u8],
+    flags: MsgFlags,
+) -> Result<(usize, Option<Descriptor>), Errno> {
+    let (count, numbers) = uninterrupted(|| receive_numbers(socket, bytes, flags))?;
     // SAFETY: the descriptors are new.
     Ok((count, numbers.map(|number| unsafe { Descriptor::own(number as usize) }).last()))
+}
+
+/// Waits until there is a message, and leaves it there. A signal may interrupt it.
+pub fn await_message(socket: RawFd) -> Result<(), Errno> {
+    let args = [marked_number(socket), 0, 0, libc::MSG_PEEK as usize];
+    // SAFETY: with no room for bytes or an address, the kernel writes nothing.
+    unsafe { syscall::plain(libc::SYS_recvfrom, args) }.map(drop)
+}
+
+fn uninterrupted<T>(mut attempt: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
+    loop {
+        match attempt() {
+            Err(libc::EINTR) => {}
+            result => return result,
+        }
+    }
 }
 
 fn receive_numbers(
@@ -81,19 +103,36 @@ fn receive_numbers(
         msg_flags: 0,
     };
     let flags = (flags | MsgFlags::MSG_CMSG_CLOEXEC).bits();
-    let args = [socket as usize, &raw mut message as usize, flags as usize];
-    let count = loop {
-        // SAFETY: the kernel writes only `message`, and `bytes` and `rights` within the sizes that
-        // it gives for them.
-        match unsafe { syscall::marked(libc::SYS_recvmsg, args) } {
-            Err(libc::EINTR) => {}
-            received => break received?,
-        }
-    };
+    let args = [marked_number(socket), &raw mut message as usize, flags as usize];
+    // SAFETY: the kernel writes only `message`, and `bytes` and `rights` within the sizes that it
+    // gives for them.
+    let count = unsafe { syscall::marked(libc::SYS_recvmsg, args) }?;
     let kind = (rights.header.cmsg_level, rights.header.cmsg_type);
     let has_rights = kind == (libc::SOL_SOCKET, libc::SCM_RIGHTS);
     // The kernel has overwritten the -1 of each slot in which it put a new descriptor.
     Ok((count, rights.descriptors.into_iter().take_while(move |number| has_rights && *number >= 0)))
+}
+
+/// Sends one message with the mark. It neither allocates nor sets `errno`.
+pub fn send_marked(socket: RawFd, parts: [&[u8]; 2], descriptors: &[RawFd]) -> Result<(), Errno> {
+    let size = size_of::<libc::cmsghdr>() + size_of_val(descriptors);
+    let header =
+        libc::cmsghdr { cmsg_len: size, cmsg_level: libc::SOL_SOCKET, cmsg_type: libc::SCM_RIGHTS };
+    let mut rights = ScmRights { header, descriptors: [-1; MOST_DESCRIPTORS] };
+    rights.descriptors[..descriptors.len()].copy_from_slice(descriptors);
+    let mut vectors = parts.map(|part| [part.as_ptr() as usize, part.len()]);
+    let message = libc::msghdr {
+        msg_name: ptr::null_mut(),
+        msg_namelen: 0,
+        msg_iov: vectors.as_mut_ptr().cast(),
+        msg_iovlen: vectors.len(),
+        msg_control: (&raw mut rights).cast(),
+        msg_controllen: if descriptors.is_empty() { 0 } else { size },
+        msg_flags: 0,
+    };
+    let args = [socket as usize, &raw const message as usize, libc::MSG_NOSIGNAL as usize];
+    // SAFETY: the kernel only reads `message`, and the parts and rights within their sizes.
+    uninterrupted(|| unsafe { syscall::marked(libc::SYS_sendmsg, args) }).map(drop)
 }
 
 /// `writev` with the mark. The parts may lie at any address.

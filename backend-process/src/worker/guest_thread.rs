@@ -28,8 +28,6 @@ fn check_range(address: usize, len: usize, probe: impl Fn(usize) -> bool) -> Res
 }
 
 impl GuestThread for WorkerGlobals {
-    const HAS_LANDLOCK: bool = true;
-
     fn policy(&self) -> Option<&Policy> {
         Some(&self.config.policy)
     }

@@ -15,6 +15,10 @@ pub enum Hidden {
     Link,
     /// Carries the calls on stdout and stderr to the host.
     Output,
+    /// Carries the calls on paths to the broker.
+    Broker,
+    /// The worker's list of its mappings, which it lends to the broker.
+    Maps,
 }
 
 /// How a worker's numbers are divided.

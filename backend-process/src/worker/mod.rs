@@ -15,6 +15,7 @@ mod numbers;
 mod termination;
 pub mod signals;
 mod sockets;
+mod files;
 #[allow(unsafe_code)] // is a signal handler, and ends threads
 mod supervisor;
 #[allow(unsafe_code)] // unmaps what the host names, and runs the code that it names

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Mutex, MutexGuard};
 
+use nix::sys::socket::MsgFlags;
 use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::{Errno, lock, syscall};
 use sandgate_core::policy::supervise::{GuestThread, Syscall};
@@ -71,7 +72,8 @@ impl Relay {
 
     fn exchange<'a>(&mut self, parts: &[IoVec], room: &'a mut [u8]) -> Result<Answer<'a>, Errno> {
         socket::write_vectored(self.socket, parts)?;
-        let (len, file) = socket::receive_one(self.socket, room).map_err(|_| libc::EIO)?;
+        let (len, file) =
+            socket::receive_one(self.socket, room, MsgFlags::empty()).map_err(|_| libc::EIO)?;
         let (result, record) = room[..len].split_first_chunk().ok_or(libc::EIO)?;
         Ok(Answer { result: syscall::split(isize::from_ne_bytes(*result))?, record, file })
     }

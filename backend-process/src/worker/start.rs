@@ -7,6 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::parent_id;
 
+use landlock::RulesetCreated;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
@@ -41,10 +42,10 @@ pub struct FromHost {
 pub struct FromServer {
     pub config: &'static WorkerConfig,
     pub stack: GuardedStack,
-    /// The worker closes it.
-    pub socket: OwnedFd,
-    /// The worker closes it.
-    pub signalfd: OwnedFd,
+    /// Leads to its broker.
+    pub broker: OwnedFd,
+    /// A ruleset that allows nothing.
+    pub landlock: Option<RulesetCreated>,
 }
 
 /// If that fails, the exit code tells the host the errno.
@@ -55,7 +56,7 @@ pub fn become_worker(from_server: FromServer, from_host: FromHost) -> ! {
 
 /// Returns `Ok` only if the server has ended.
 fn set_up(from_server: FromServer, from_host: FromHost) -> io::Result<()> {
-    let FromServer { config, stack, socket: servers_socket, signalfd } = from_server;
+    let FromServer { config, stack, broker, landlock } = from_server;
     let FromHost { mailbox: file, mailbox_size, socket, output, ipc_name } = from_host;
     if config.guest.memory_limit.is_some() {
         send_status_file(&socket);
@@ -74,13 +75,18 @@ fn set_up(from_server: FromServer, from_host: FromHost) -> io::Result<()> {
     if parent_id() != config.server_id {
         return Ok(());
     }
-    drop((servers_socket, signalfd, file));
+    drop(file);
     config.descriptors.hide(Hidden::Link, socket.into())?;
     config.descriptors.hide(Hidden::Output, output)?;
+    config.descriptors.hide(Hidden::Broker, broker)?;
+    config.descriptors.hide(Hidden::Maps, File::open("/proc/self/maps")?.into())?;
     let limit = config.descriptors.limit as u64;
     setrlimit(Resource::RLIMIT_NOFILE, limit, limit)?;
     // Flags and locks on the server's would outlive this guest.
     sys::descriptor::reopen_stdin();
+    if let Some(ruleset) = landlock {
+        ruleset.restrict_self().map_err(|_| io::Error::from_raw_os_error(libc::EPERM))?;
+    }
     let worker = WORKER.get_or_init(|| WorkerGlobals {
         config,
         crash_log: mailbox.crash_log(),

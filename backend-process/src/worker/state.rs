@@ -9,7 +9,6 @@ use sandgate_core::protocol::{CrashLog, GuestConfig};
 
 use super::hidden::DescriptorLayout;
 use crate::protocol::WorkerStatus;
-use crate::protocol::server::FileEnforcement;
 use crate::sys::signal_frame::SignalStack;
 
 /// Large enough that no single frame is likely to step over it.
@@ -22,7 +21,6 @@ pub const OWN_ID: i32 = 0x7f1d_1d1d;
 pub struct WorkerConfig {
     pub guest: GuestConfig,
     pub policy: Policy,
-    pub files: FileEnforcement,
     pub descriptors: DescriptorLayout,
     pub server_id: u32,
     /// Where the guard below the main thread's stack starts.

@@ -8,22 +8,22 @@ use std::ffi::c_int;
 
 use sandgate_core::fault::{FaultKind, Termination};
 use sandgate_core::os::process::thread_id;
-use sandgate_core::policy::action::Action;
+use sandgate_core::policy::action::{Action, PathCall};
 use sandgate_core::policy::process::{self, GuestProcess};
 use sandgate_core::policy::refusal::RefusedCall;
+use sandgate_core::policy::sockets;
 use sandgate_core::policy::supervise::{
     GuestThread, Syscall, SyscallError, SyscallResult, supervise,
 };
 use sandgate_core::policy::table::{self, FOREIGN_ENTRY};
-use sandgate_core::policy::{files, sockets};
 
+use super::files::Progress;
 use super::numbers::with_marked_numbers;
 use super::signals::deliver_reserved;
 use super::state::{WORKER, WorkerGlobals};
 use super::termination::terminate;
 use super::{lost_locks, output};
 use crate::bpf::NATIVE;
-use crate::protocol::server::FileEnforcement;
 use crate::sys::process::exit_worker;
 use crate::sys::signal_frame::SignalFrame;
 use crate::sys::signals::{self, SignalHandler};
@@ -115,13 +115,7 @@ fn serve_syscall(
         Err(errno.into())
     };
     Some(match worker.decide(&translated) {
-        // The first step of every call that takes a path.
-        Ok(_) if call.number == libc::SYS_openat && config.files == FileEnforcement::Refused => {
-            refuse(libc::EACCES)
-        }
-        Ok(Action::Files(which)) => {
-            with_room(worker, frame, || files::carry_out(which, call, worker))
-        }
+        Ok(Action::Files(which)) => serve_file_call(worker, which, call, frame),
         Ok(Action::Signals(which)) => worker.serve_signal_call(which, call, frame)?,
         Ok(Action::Sockets(which)) => {
             let call = with_marked_numbers(call).unwrap_or(*call);
@@ -147,17 +141,33 @@ fn serve_syscall(
     })
 }
 
-/// The stack that a call was made on may be too small for a few paths.
-fn with_room(
+fn serve_file_call(
+    worker: &WorkerGlobals,
+    which: PathCall,
+    call: &Syscall,
+    frame: &mut SignalFrame,
+) -> SyscallResult {
+    match with_room(worker, frame, || worker.start_file_call(which, call))? {
+        Progress::Done(value) => Ok(value),
+        Progress::Waiting(open) => {
+            interruptibly(frame, || open.wait())?;
+            Ok(open.finish(worker)?)
+        }
+    }
+}
+
+/// The stack that a call was made on may be too small for `work`, whose frames are large unless
+/// they are optimised.
+fn with_room<T>(
     worker: &WorkerGlobals,
     frame: &mut SignalFrame,
-    work: impl Fn() -> SyscallResult,
-) -> SyscallResult {
+    work: impl Fn() -> Result<T, SyscallError>,
+) -> Result<T, SyscallError> {
     const SIZE: usize = 64 << 10;
     if worker.config.has_room(registers::stack_pointer(frame.machine()), SIZE) {
         return work();
     }
-    let mut result = Ok(0);
+    let mut result = Err(libc::ENOMEM.into());
     GuardedStack::new(SIZE, SIZE).map_err(|_| libc::ENOMEM)?.call(&mut || result = work());
     result
 }

@@ -67,6 +67,8 @@ pub enum Termination {
     Denied(i64),
     /// Its own `/tmp` was found to be too large, where the kernel does not bound that.
     TempDirOverrun,
+    /// The process that serves its calls on paths has ended, or could not be started.
+    BrokerLost,
     /// The host stopped it, and knows why.
     Stopped,
 }

@@ -85,6 +85,10 @@ fn cause_of(termination: Termination) -> Box<Cause> {
             FaultKind::OutOfMemory,
             "its /tmp has passed the bound of temp_dir, or can no longer be measured",
         ),
+        Termination::BrokerLost => Cause::new(
+            FaultKind::Unavailable,
+            "the broker that opens its files has ended, or could not be started",
+        ),
         Termination::Stopped => Cause::new(FaultKind::Timeout, "stopped by the host"),
     }
 }

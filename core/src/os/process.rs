@@ -79,3 +79,12 @@ pub fn at_fork(
         errno => Err(io::Error::from_raw_os_error(errno)),
     }
 }
+
+/// This thread's umask, or the strictest that is of any use if `/proc` does not tell. The system
+/// call could read it only by changing it for a moment.
+pub fn umask() -> u32 {
+    let status = std::fs::read("/proc/thread-self/status").unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let field = status.lines().find_map(|line| line.strip_prefix("Umask:"));
+    field.and_then(|digits| u32::from_str_radix(digits.trim(), 8).ok()).unwrap_or(0o077)
+}

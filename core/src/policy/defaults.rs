@@ -1,14 +1,22 @@
 //! The files and environment variables that every guest gets.
 
+use super::Switches;
+use super::path_rules::{PathAccess, is_within};
+
 /// Paths that are granted for one reason. Those that do not exist are skipped.
 pub struct Paths {
     pub paths: &'static [&'static str],
-    pub writable: bool,
-    pub needs_network: bool,
+    pub access: PathAccess,
+    /// The setting that they come with, if any.
+    pub needs: Switches,
 }
 
 const fn readable(paths: &'static [&'static str]) -> Paths {
-    Paths { paths, writable: false, needs_network: false }
+    readable_with(Switches::empty(), paths)
+}
+
+const fn readable_with(needs: Switches, paths: &'static [&'static str]) -> Paths {
+    Paths { paths, access: PathAccess::Read, needs }
 }
 
 pub const PATHS: &[Paths] = &[
@@ -27,24 +35,59 @@ pub const PATHS: &[Paths] = &[
     // Local time.
     readable(&["/usr/share/zoneinfo", "/etc/localtime", "/etc/timezone"]),
     // Randomness, for code older than `getrandom`.
-    readable(&["/dev/urandom", "/dev/random", "/dev/zero"]),
-    // Thread pools size themselves by the number of processors.
-    readable(&["/sys/devices/system/cpu/online", "/sys/devices/system/cpu/possible"]),
-    // Output that nobody wants.
-    Paths { writable: true, ..readable(&["/dev/null"]) },
-    // Name resolution.
+    readable(&["/dev/urandom", "/dev/random"]),
+    // Thread pools size themselves by the processors, and code is chosen by their features.
+    readable(&[
+        "/proc/cpuinfo",
+        "/sys/devices/system/cpu/online",
+        "/sys/devices/system/cpu/possible",
+        "/sys/devices/system/cpu/present",
+    ]),
+    // Allocators ask how memory is handed out.
+    readable(&["/proc/sys/vm/overcommit_memory", "/sys/kernel/mm/transparent_hugepage"]),
+    // Devices that keep nothing.
+    Paths { access: PathAccess::Write, ..readable(&["/dev/null", "/dev/zero", "/dev/full"]) },
+    // The links to the guest's own descriptors.
     Paths {
-        needs_network: true,
-        ..readable(&[
+        access: PathAccess::Look,
+        ..readable(&["/proc", "/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr"])
+    },
+    // Name resolution.
+    readable_with(
+        Switches::NETWORK,
+        &[
             "/etc/hosts",
             "/etc/host.conf",
             "/etc/resolv.conf",
             "/etc/nsswitch.conf",
             "/etc/gai.conf",
             "/etc/services",
-        ])
-    },
+        ],
+    ),
+    readable_with(Switches::SYSTEM_DATA, &["/usr/share", "/usr/local/share"]),
+    // Fontconfig.
+    readable_with(Switches::SYSTEM_DATA, &["/etc/fonts", "/var/cache/fontconfig"]),
+    // CA certificates, as Debian, Red Hat, Arch and SUSE keep them. Private keys lie beside these.
+    readable_with(
+        Switches::SYSTEM_DATA,
+        &[
+            "/etc/ssl/certs",
+            "/etc/ssl/cert.pem",
+            "/etc/ssl/ca-bundle.pem",
+            "/etc/pki/tls/cert.pem",
+            "/etc/pki/tls/certs/ca-bundle.crt",
+            "/etc/pki/ca-trust/extracted",
+            "/etc/ca-certificates/extracted",
+            "/var/lib/ca-certificates",
+        ],
+    ),
 ];
+
+/// The setting that makes `path` readable, if there is one.
+pub fn switch_for(path: &[u8]) -> Option<Switches> {
+    let covers = |group: &&Paths| group.paths.iter().any(|top| is_within(path, top.as_bytes()));
+    PATHS.iter().filter(|group| !group.needs.is_empty()).find(covers).map(|group| group.needs)
+}
 
 pub const VARIABLES: &[&str] = &[
     // Text and time come out as they do in the host.

@@ -7,6 +7,7 @@ pub mod action;
 mod defaults;
 pub mod environment;
 pub mod files;
+mod path_rules;
 pub mod process;
 pub mod refusal;
 pub mod shared_memory;
@@ -20,6 +21,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use path_rules::{PathAccess, PathRules};
 pub use table::call_name;
 
 /// The most descriptors that a guest may hold.
@@ -76,24 +78,15 @@ impl Grants {
     };
 }
 
-/// A file or a tree that a guest may use.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PathRule {
-    /// The path as it was given, made absolute. A guest may look at the links along it.
-    pub given: PathBuf,
-    /// The path with its links resolved. Access is decided by this.
-    pub real: PathBuf,
-    /// Whether the guest may also create, change and delete there.
-    pub writable: bool,
-}
-
 /// A sandbox's policy, with its paths and variables as they were when it started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Policy {
     /// Where files may be used.
-    pub paths: Vec<PathRule>,
-    /// Granted paths that did not exist, and so grant nothing.
+    pub paths: PathRules,
+    /// Granted paths that did not exist then, which may be mistakes.
     pub missing: Vec<PathBuf>,
+    /// The host's umask, with which each guest starts.
+    pub umask: u32,
     /// What else is allowed.
     pub switches: Switches,
     /// The size of each guest's own `/tmp`, if it has one.
@@ -105,38 +98,31 @@ pub struct Policy {
     pub environment: Vec<(OsString, OsString)>,
 }
 
-/// What a guest wants with a path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PathAccess {
-    /// To see that it exists, and what it is.
-    Look,
-    /// To read it.
-    Read,
-    /// To change it, or what it holds.
-    Write,
-}
-
 impl Policy {
-    /// Resolves the defaults and `grants`.
+    /// Joins the defaults and `grants`.
     pub fn new(grants: &Grants) -> Self {
         let Grants { switches, temp_bytes, faults_on_refusal, .. } = *grants;
-        let mut policy = Self { switches, temp_bytes, faults_on_refusal, ..Self::default() };
-        let network = policy.allows(Switches::NETWORK);
-        for group in defaults::PATHS.iter().filter(|group| network || !group.needs_network) {
-            policy
-                .paths
-                .extend(group.paths.iter().filter_map(|path| PathRule::new(path, group.writable)));
+        let with = |paths: &'static [&'static str], access| {
+            paths.iter().map(move |path| (Path::new(path), access))
+        };
+        let granted =
+            with(grants.write, PathAccess::Write).chain(with(grants.read, PathAccess::Read));
+        let given = defaults::PATHS
+            .iter()
+            .filter(|group| switches.contains(group.needs))
+            .flat_map(|group| with(group.paths, group.access))
+            .filter(|(path, _)| path.exists());
+        let start = (Path::new("."), PathAccess::Look);
+        let rules = granted.clone().chain(given).chain([start]);
+        Self {
+            paths: PathRules::new(rules, switches.contains(Switches::LINKS)),
+            missing: granted.filter(|(path, _)| !path.exists()).map(|it| it.0.into()).collect(),
+            umask: crate::os::process::umask(),
+            switches,
+            temp_bytes,
+            faults_on_refusal,
+            environment: environment::of_guests(grants),
         }
-        for (paths, writable) in [(grants.read, false), (grants.write, true)] {
-            for path in paths {
-                match PathRule::new(path, writable) {
-                    Some(rule) => policy.paths.push(rule),
-                    None => policy.missing.push(path.into()),
-                }
-            }
-        }
-        policy.environment = environment::of_guests(grants);
-        policy
     }
 
     /// Whether the sandbox has this setting.
@@ -145,45 +131,9 @@ impl Policy {
         self.switches.contains(switch)
     }
 
-    /// Whether a guest may use the file at `real`, a path with no links in it.
-    pub fn permits(&self, real: &Path, need: PathAccess) -> bool {
-        self.paths.iter().any(|rule| match need {
-            PathAccess::Write => rule.writable && real.starts_with(&rule.real),
-            PathAccess::Read => real.starts_with(&rule.real),
-            // `realpath` and SQLite look at every directory on the way to their file.
-            PathAccess::Look => {
-                real.starts_with(&rule.real)
-                    || rule.real.starts_with(real)
-                    || rule.given.starts_with(real)
-            }
-        })
-    }
-}
-
-impl PathRule {
-    fn new(path: &str, writable: bool) -> Option<Self> {
-        Some(Self {
-            given: std::path::absolute(path).ok()?,
-            real: std::fs::canonicalize(path).ok()?,
-            writable,
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_rule_covers_whole_components_only() {
-        let rule =
-            PathRule { given: "/link/data".into(), real: "/srv/data".into(), writable: false };
-        let policy = Policy { paths: vec![rule], ..Policy::default() };
-        let permits = |path: &str, need| policy.permits(Path::new(path), need);
-        assert!(permits("/srv/data/a", PathAccess::Read));
-        assert!(!permits("/srv/data/a", PathAccess::Write));
-        assert!(!permits("/srv/database", PathAccess::Look));
-        assert!(permits("/srv", PathAccess::Look) && permits("/link", PathAccess::Look));
-        assert!(!permits("/srv", PathAccess::Read));
+    /// Whether guests could change the file that the kernel shows at `real`.
+    pub fn lets_guests_change(&self, real: &Path) -> bool {
+        real.iter().any(|name| temp_dir::TempDir::is_private_name(name.as_encoded_bytes()))
+            || self.paths.permits(real.as_os_str().as_encoded_bytes(), PathAccess::Write)
     }
 }

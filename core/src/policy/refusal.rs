@@ -12,6 +12,8 @@ pub enum Remedy {
     Read,
     /// `allow_write` with the path.
     Write,
+    /// `allow_write` with the directory that holds the path.
+    WriteParent,
     /// `temp_dir`.
     TempDir,
     /// The setting behind this one switch.

@@ -43,10 +43,6 @@ pub type SyscallResult = Result<usize, SyscallError>;
 
 /// The guest thread that made a call, as its backend sees it.
 pub trait GuestThread {
-    /// Whether Landlock stands behind the path rules, and so covers a link that appears in a path
-    /// after its check. Files are then opened with `openat`, whose flags a filter can see.
-    const HAS_LANDLOCK: bool = false;
-
     /// Its policy, or `None` while the program is being loaded and may read any file.
     fn policy(&self) -> Option<&Policy>;
     /// Copies its bytes at `address`.
@@ -69,7 +65,7 @@ pub trait GuestThread {
     fn forward(&self, call: &Syscall) -> Result<usize, Errno>;
     /// Carries out an `madvise` on its own memory.
     fn advise(&self, call: &Syscall) -> SyscallResult;
-    /// The real descriptor for one that it opened, or for `AT_FDCWD`. It stays open until the call ends.
+    /// The real descriptor for one that it opened. It stays open until the call ends.
     fn descriptor(&self, number: i32) -> Result<usize, Errno>;
     /// 1 or 2, if `number` leads to the host's stdout or stderr.
     fn output_stream(&self, number: i32) -> Option<usize> {

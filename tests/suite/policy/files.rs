@@ -1,86 +1,17 @@
 //! The path rules.
 
 use std::fs::{self, File};
-use std::ops::Deref;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
-use libc::{EACCES, ELOOP, EPERM};
-use sandgate::Threat;
+use libc::{EACCES, ENOENT, EPERM};
+use sandgate::OnRefusal;
 
 use super::errno;
+use super::tree::*;
 use crate::harness::*;
 use crate::probes::*;
-
-/// False for a worker on a kernel without Landlock, which gets no file at all.
-pub fn has_files(sandbox: &'static Sandbox) -> bool {
-    !sandbox.report().to_string().contains("files: all refused")
-}
-
-pub fn read(path: PathBuf) -> Result<String, i32> {
-    errno(fs::read_to_string(path))
-}
-
-fn write(path: PathBuf) -> Result<(), i32> {
-    errno(fs::write(path, "changed"))
-}
-
-/// The directories `readable`, `writable` and `secret`, each with a `file` that holds its name.
-struct Tree(Scratch);
-
-impl Tree {
-    fn new() -> Self {
-        let scratch = Scratch::new();
-        for name in ["readable", "writable", "secret"] {
-            fs::create_dir(scratch.join(name)).unwrap();
-            fs::write(scratch.join(name).join("file"), name).unwrap();
-        }
-        Self(scratch)
-    }
-
-    fn sandbox(&self, backend: Backend) -> Sandbox {
-        Sandbox::named("files")
-            .backend(backend)
-            .allow_read(granted(&self.join("readable")))
-            .allow_write(granted(&self.join("writable")))
-    }
-
-    #[track_caller]
-    fn assert_untouched(&self, name: &str) {
-        assert_eq!(fs::read_dir(self.join(name)).unwrap().count(), 1);
-        assert_eq!(read(self.join(name).join("file")).unwrap(), name);
-    }
-}
-
-impl Deref for Tree {
-    type Target = std::path::Path;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-/// Makes a [`Tree`] and a sandbox for it. Without Landlock, checks that even its grants are refused.
-macro_rules! tree {
-    ($tree:ident, $sandbox:ident) => {
-        let $tree = Tree::new();
-        let $sandbox = leaked($tree.sandbox(BACKEND));
-        lease!(*$sandbox);
-        if !has_files($sandbox) {
-            return assert_eq!(
-                $sandbox.call(read, $tree.join("readable/file")).unwrap(),
-                Err(EACCES)
-            );
-        }
-    };
-}
-
-/// Makes Landlock look absent to this thread and its children, as a container's filter does.
-fn hide_landlock() {
-    let refusal = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
-    filter_this_thread(libc::SYS_landlock_create_ruleset, refusal, libc::SECCOMP_RET_ALLOW);
-}
 
 both_backends!(
     #[test]
@@ -97,7 +28,7 @@ both_backends!(
 
         let open = |path: PathBuf| File::open(path).is_ok();
         for path in ["/lib", "/usr/share/zoneinfo/UTC", "/usr/share/locale", "/dev/urandom"] {
-            let expected = has_files(&SB) && open(path.into());
+            let expected = open(path.into());
             assert_eq!(SB.call(open, path.into()).unwrap(), expected, "{path}");
         }
     }
@@ -170,7 +101,7 @@ both_backends!(
             assert_eq!(sandbox.call(write, path(name)).unwrap(), Err(EACCES), "{name}");
         }
         assert_eq!(sandbox.call(write, path("to_directory/new")).unwrap(), Err(EACCES));
-        assert_eq!(sandbox.call(write, path("dangling")).unwrap(), Err(ELOOP));
+        assert_eq!(sandbox.call(write, path("dangling")).unwrap(), Err(EACCES));
         assert_eq!(sandbox.call(write, path("inside")).unwrap(), Err(EACCES));
         assert_eq!(sandbox.call(read, path("inside")).unwrap().unwrap(), "readable");
 
@@ -223,95 +154,104 @@ both_backends!(
         let host = format!("/proc/{}", std::process::id());
         for name in ["environ".into(), "maps".into(), format!("fd/{}", file.as_raw_fd())] {
             let refused = SB.call(open, format!("{host}/{name}")).unwrap();
-            assert!(matches!(refused, Err(EACCES | ELOOP)), "{name}: {refused:?}");
+            assert_eq!(refused, Err(EACCES), "{name}");
         }
-        if has_files(&SB) {
-            assert_eq!(SB.call(open, "/proc/version".into()).unwrap(), Ok(()));
-            for process in [&host, "/proc/self", "/proc/thread-self"] {
-                assert_eq!(kind_of(SB.call(open, format!("{process}/mem"))), FaultKind::Denied);
-            }
+        assert_eq!(SB.call(open, "/proc/version".into()).unwrap(), Ok(()));
+        for process in [&host, "/proc/self", "/proc/thread-self"] {
+            assert_eq!(kind_of(SB.call(open, format!("{process}/mem"))), FaultKind::Denied);
         }
+    }
+
+    #[test]
+    fn a_directory_that_moves_during_the_call_does_not_leave_a_rule() {
+        use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+        tree!(tree, sandbox.allow_links());
+        let race = |(top, tries): (PathBuf, usize)| {
+            // From deep down these dots end inside, and from the top at the secret.
+            let (deep, shallow) = (top.join("a/moved"), top.join("moved"));
+            fs::create_dir_all(&deep).unwrap();
+            fs::create_dir(top.join("secret")).unwrap();
+            fs::write(top.join("secret/file"), "decoy").unwrap();
+            symlink("../secret", top.join("link")).unwrap();
+            let (link, folder) = (c_path(&top.join("link")), top.join("secret"));
+            let done = AtomicBool::new(false);
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    while !done.load(Relaxed) {
+                        fs::rename(&deep, &shallow).unwrap();
+                        let swap = [CWD, link.as_ptr() as usize, libc::RENAME_EXCHANGE as usize];
+                        at(libc::SYS_renameat2, &folder, &swap).unwrap();
+                        fs::rename(&shallow, &deep).unwrap();
+                    }
+                });
+                let paths = [deep.join("../../secret/file"), folder.join("file")];
+                let leaks = paths.iter().cycle().take(tries).filter(|path| {
+                    let _ = fs::write(path.with_file_name("new"), "");
+                    fs::read_to_string(path).is_ok_and(|text| text != "decoy")
+                });
+                let leaks = leaks.count();
+                done.store(true, Relaxed);
+                leaks
+            })
+        };
+        assert_eq!(sandbox.call(race, (tree.join("writable"), scaled(1000))).unwrap(), 0);
+        tree.assert_untouched("secret");
+    }
+
+    #[test]
+    fn a_path_may_be_as_long_as_outside() {
+        tree!(tree, sandbox);
+        let of_length = |len: usize| {
+            let path = tree.join("readable").into_os_string().into_string().unwrap();
+            PathBuf::from(format!("{path:/<width$}file", width = len - "file".len()))
+        };
+        for len in [1024, 4095, 4096] {
+            assert_eq!(sandbox.call(read, of_length(len)).unwrap(), read(of_length(len)), "{len}");
+        }
+    }
+
+    #[test]
+    fn a_watch_needs_the_right_to_read() {
+        tree!(tree, sandbox);
+        let watch = |directory: PathBuf| {
+            let instance = system_call(libc::SYS_inotify_init1, &[libc::IN_NONBLOCK as usize])?;
+            let path = c_path(&directory);
+            let args = [instance, path.as_ptr() as usize, libc::IN_CREATE as usize];
+            system_call(libc::SYS_inotify_add_watch, &args)?;
+            write(directory.join("made"))?;
+            let mut event = [0u8; 64];
+            system_call(libc::SYS_read, &[instance, event.as_mut_ptr() as usize, event.len()])?;
+            Ok::<_, i32>(event[size_of::<libc::inotify_event>()..].starts_with(b"made\0"))
+        };
+        assert_eq!(sandbox.call(watch, tree.join("writable")).unwrap(), Ok(true));
+        assert_eq!(sandbox.call(watch, tree.join("secret")).unwrap(), Err(EACCES));
+        assert_eq!(sandbox.refusals()[0].call(), "inotify_add_watch");
+    }
+
+    #[test]
+    fn system_data_needs_its_setting() {
+        sandboxes!(PLAIN, DATA.allow_system_data());
+        let list = |path: PathBuf| errno(fs::read_dir(path)).map(drop);
+        assert_eq!(PLAIN.call(list, "/usr/share".into()).unwrap(), Err(EACCES));
+        assert_mentions(&PLAIN.refusals()[0], "allow_system_data");
+        assert_eq!(DATA.call(list, "/usr/share".into()).unwrap(), Ok(()));
+        for path in ["/usr/share/../bin", "/etc"] {
+            assert_eq!(DATA.call(list, path.into()).unwrap(), Err(EACCES), "{path}");
+        }
+        assert_eq!(DATA.call(write, "/usr/share/sandgate".into()).unwrap(), Err(EACCES));
+    }
+
+    #[test]
+    fn a_refusal_can_be_made_a_fault_if_the_file_exists() {
+        tree!(tree, sandbox.on_refusal(OnRefusal::Fault));
+        assert_eq!(sandbox.call(read, tree.join("secret/missing")).unwrap(), Err(ENOENT));
+        assert_eq!(sandbox.call(write, tree.join("secret/missing")).unwrap(), Err(EACCES));
+        let may_write = |path: PathBuf| at(libc::SYS_faccessat, &path, &[libc::W_OK as usize]);
+        assert_eq!(sandbox.call(may_write, tree.join("readable/file")).unwrap(), Err(EACCES));
+        let fault = sandbox.call(read, tree.join("secret/file")).unwrap_err();
+        assert_eq!(fault.kind(), FaultKind::Denied);
+        assert_mentions(fault, "secret/file");
+        assert_eq!(kind_of(sandbox.call(write, tree.join("readable/file"))), FaultKind::Denied);
+        assert_eq!(sandbox.call(read, tree.join("readable/file")).unwrap().unwrap(), "readable");
     }
 );
-
-/// Opens a file as a worker's own supervisor does, which the filter lets through.
-fn open_directly((path, flags): (PathBuf, i32)) -> Result<(), i32> {
-    let (path, mark) = (c_path(&path), sandgate_core::os::syscall::MARK as usize);
-    system_call(libc::SYS_openat, &[0, path.as_ptr() as usize, flags as usize, 0, 0, mark])
-        .map(drop)
-}
-
-/// Landlock does not hold pipes, so the filter must.
-#[test]
-fn a_worker_cannot_open_the_other_end_of_the_hosts_stderr() {
-    const BACKEND: Backend = Backend::Process;
-    alone!();
-    sandboxes!(SB);
-    let (_reader, writer) = std::io::pipe().unwrap();
-    let stderr = system_call(libc::SYS_dup, &[2]).unwrap();
-    system_call(libc::SYS_dup3, &[writer.as_raw_fd() as usize, 2]).unwrap();
-    SB.warm_up().unwrap();
-    system_call(libc::SYS_dup3, &[stderr, 2]).unwrap();
-    // A worker has a pipe there once it has made a copy.
-    call_in(&SB, libc::SYS_dup, &[2]).unwrap().unwrap();
-    for flags in [0, libc::O_NOFOLLOW] {
-        let refused = SB.call(open_directly, ("/proc/self/fd/2".into(), flags)).unwrap();
-        assert!(matches!(refused, Err(EACCES | ELOOP)), "{refused:?}");
-    }
-    let newer_call = |()| {
-        let (how, mark) = ([0usize; 3], sandgate_core::os::syscall::MARK as usize);
-        let args = [0, c"/proc/self/fd/2".as_ptr() as usize, how.as_ptr() as usize, 24, 0, mark];
-        system_call(libc::SYS_openat2, &args)
-    };
-    assert_eq!(SB.call(newer_call, ()).unwrap(), Err(libc::ENOSYS));
-}
-
-#[test]
-fn landlock_holds_a_worker_that_gets_round_its_supervisor() {
-    const BACKEND: Backend = Backend::Process;
-    tree!(tree, sandbox);
-    let open = |name, flags| {
-        sandbox.call(open_directly, (tree.join(name), flags | libc::O_NOFOLLOW)).unwrap()
-    };
-    assert_eq!(open("readable/file", libc::O_RDONLY), Ok(()));
-    assert_eq!(open("readable/file", libc::O_WRONLY), Err(EACCES));
-    assert_eq!(open("secret/file", libc::O_RDONLY), Err(EACCES));
-}
-
-#[test]
-fn without_landlock_a_worker_gets_no_files_and_hostile_code_no_worker() {
-    const BACKEND: Backend = Backend::Process;
-    alone!();
-    hide_landlock();
-    let tree = Tree::new();
-    let plain = leaked(tree.sandbox(BACKEND));
-    let hostile = leaked(tree.sandbox(BACKEND).threat(Threat::HostileCode));
-    lease!(*plain, *hostile);
-    assert!(!has_files(plain));
-    assert_eq!(plain.call(read, tree.join("readable/file")).unwrap(), Err(EACCES));
-    let fault = hostile.warm_up().unwrap_err();
-    assert_eq!(fault.kind(), FaultKind::Unavailable);
-    assert_mentions(fault, "Landlock");
-}
-
-#[test]
-fn hostile_code_gets_the_whole_lockdown_or_nothing() {
-    const BACKEND: Backend = Backend::Process;
-    sandboxes!(SB.threat(Threat::HostileCode));
-    let version = system_call(libc::SYS_landlock_create_ruleset, &[0, 0, 1]).unwrap_or(0);
-    if version < 3 {
-        return assert_eq!(kind_of(SB.warm_up()), FaultKind::Unavailable);
-    }
-    let worker = SB.call(|()| std::process::id(), ()).unwrap();
-    let words = |name| {
-        let text = fs::read_to_string(format!("/proc/{worker}/{name}")).unwrap();
-        text.split_whitespace().collect::<Vec<_>>().join(" ")
-    };
-    for line in ["NoNewPrivs: 1", "Seccomp: 2", "CapPrm: 0000000000000000"] {
-        assert_mentions(words("status"), line);
-    }
-    assert_mentions(words("limits"), "Max core file size 0 0");
-    // The kernel gives the entries of a process that cannot be dumped to root.
-    let memory = fs::metadata(format!("/proc/{worker}/mem")).unwrap();
-    assert_eq!(std::os::unix::fs::MetadataExt::uid(&memory), 0);
-}

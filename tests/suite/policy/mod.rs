@@ -1,8 +1,14 @@
 //! What a guest may ask of the kernel: the defaults, the grants, and the state that is the host's.
 
+#[macro_use]
+mod tree;
+mod broker;
 mod escapes;
 mod files;
+mod grants;
+mod links;
 mod modes;
+mod views;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -192,21 +198,19 @@ both_backends!(
     }
 
     #[test]
-    fn directory_umask_limits_and_credentials_cannot_be_changed() {
+    fn limits_and_credentials_cannot_be_changed() {
         alone!();
         sandboxes!(SB);
-        let change = |directory: PathBuf| {
-            let (directory, core_files) = (c_path(&directory), [1usize; 2]);
+        let change = |()| {
+            let core_files = [1usize; 2];
             let limit = [0, libc::RLIMIT_CORE as usize, core_files.as_ptr() as usize];
             [
-                system_call(libc::SYS_chdir, &[directory.as_ptr() as usize]),
-                system_call(libc::SYS_umask, &[0o77]),
                 system_call(libc::SYS_prlimit64, &limit),
                 system_call(libc::SYS_setuid, &[system_call(libc::SYS_getuid, &[]).unwrap() + 1]),
                 system_call(libc::SYS_setgid, &[system_call(libc::SYS_getgid, &[]).unwrap() + 1]),
             ]
         };
-        assert_eq!(SB.call(change, Scratch::new().to_owned()).unwrap(), [Err(EPERM); 5]);
+        assert_eq!(SB.call(change, ()).unwrap(), [Err(EPERM); 3]);
     }
 
     #[test]
@@ -261,11 +265,9 @@ both_backends!(
         assert!(!LOG.lock().unwrap().contains("refused"), "sandgate's own call was refused");
         assert_eq!(call_in(&SB, libc::SYS_socket, &[2, 1]).unwrap(), Err(EACCES));
         assert_mentions(LOG.lock().unwrap(), "sandbox=\"SB\" call=socket errno=13");
-        if files::has_files(&SB) {
-            let scratch = Scratch::new();
-            assert_eq!(SB.call(files::read, scratch.to_owned()).unwrap(), Err(EACCES));
-            let path = scratch.canonicalize().unwrap();
-            assert_mentions(LOG.lock().unwrap(), &format!("errno=13 path={}", path.display()));
-        }
+        let scratch = Scratch::new();
+        assert_eq!(SB.call(tree::read, scratch.to_owned()).unwrap(), Err(EACCES));
+        let path = scratch.canonicalize().unwrap();
+        assert_mentions(LOG.lock().unwrap(), &format!("errno=13 path={}", path.display()));
     }
 );

@@ -1,117 +1,163 @@
-//! The flags and modes that path rules do not hold.
+//! Modes, owners, times and attributes: a guest changes them only where it may write.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File, Permissions};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, fchown};
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
-use libc::{EACCES, ENOSYS, EPERM, O_ACCMODE, O_CREAT, O_NOFOLLOW, O_TMPFILE, O_WRONLY};
-use sandgate_core::os::syscall::MARK;
+use libc::{EACCES, EPERM, O_CREAT, O_WRONLY};
 
-use super::files::has_files;
+use super::errno;
+use super::tree::*;
 use crate::harness::*;
 use crate::probes::*;
 
-const CWD: usize = libc::AT_FDCWD as usize;
-
-/// A plain call, and one that bears the mark of a worker's own supervisor.
-const MARKS: [usize; 2] = [0, MARK as usize];
-
-/// Issues a call that takes a directory, a path and two more arguments.
-fn at((number, path, [third, fourth], mark): (i64, PathBuf, [i32; 2], usize)) -> Answer {
-    let path = c_path(&path);
-    system_call(number, &[CWD, path.as_ptr() as usize, third as usize, fourth as usize, 0, mark])
+fn chmod((path, mode): (PathBuf, u32)) -> Result<(), i32> {
+    errno(fs::set_permissions(path, Permissions::from_mode(mode)))
 }
 
-/// Declares a directory and a sandbox that may write it. Skips the test where a worker gets no files.
-macro_rules! writable {
-    ($directory:ident, $sandbox:ident) => {
-        let $directory = Scratch::new();
-        let $sandbox =
-            leaked(Sandbox::named("SB").backend(BACKEND).allow_write(granted(&$directory)));
-        lease!(*$sandbox);
-        if !has_files($sandbox) {
-            return;
-        }
-    };
+fn set_attribute(file: &File, name: &std::ffi::CStr) -> Answer {
+    let args = [file.as_raw_fd() as usize, name.as_ptr() as usize, b"text".as_ptr() as usize, 4];
+    system_call(libc::SYS_fsetxattr, &args)
 }
 
 both_backends!(
     #[test]
-    fn no_file_opens_with_access_mode_3() {
-        writable!(directory, sandbox);
-        let elsewhere = Scratch::new();
-        for path in [elsewhere.join("file"), directory.join("file")] {
-            fs::write(&path, "text").unwrap();
-            for mark in MARKS {
-                let open = (libc::SYS_openat, path.clone(), [O_ACCMODE | O_NOFOLLOW, 0], mark);
-                assert_eq!(sandbox.call(at, open).unwrap(), Err(EACCES), "{path:?} {mark}");
-            }
-        }
+    fn a_copy_keeps_its_mode_and_can_be_given_times() {
+        tree!(tree, sandbox);
+        chmod((tree.join("readable/file"), 0o751)).unwrap();
+        let copy = |top: PathBuf| {
+            fs::copy(top.join("readable/file"), top.join("writable/file")).unwrap();
+            let file = File::open(top.join("writable/file")).unwrap();
+            file.set_modified(SystemTime::UNIX_EPOCH + Duration::new(1000, 7)).unwrap();
+            let facts = |it: fs::Metadata| (it.ino(), it.len(), it.mode(), it.mtime_nsec());
+            (facts(file.metadata().unwrap()), facts(top.join("writable/file").metadata().unwrap()))
+        };
+        let (by_descriptor, by_path) = sandbox.call(copy, tree.to_path_buf()).unwrap();
+        let status = tree.join("writable/file").metadata().unwrap();
+        assert_eq!((status.mtime(), status.mode() & 0o7777), (1000, 0o751));
+        assert_eq!([by_descriptor, by_path], [(status.ino(), 8, status.mode(), 7); 2]);
     }
 
     #[test]
-    fn nothing_is_made_with_more_than_permission_bits() {
-        writable!(directory, sandbox);
-        for mark in MARKS {
-            for bit in [libc::S_ISUID, libc::S_ISGID, libc::S_ISVTX] {
-                let mode = (0o700 | bit) as i32;
-                let make = |number, name: &str, args| {
-                    let path = directory.join(format!("{name}-{mark}-{bit:o}"));
-                    sandbox.call(at, (number, path, args, mark)).unwrap()
-                };
-                make(libc::SYS_openat, "file", [O_CREAT | O_WRONLY | O_NOFOLLOW, mode]).unwrap();
-                make(libc::SYS_mkdirat, "directory", [mode, 0]).unwrap();
-                let node = libc::S_IFREG as i32 | mode;
-                assert_eq!(make(libc::SYS_mknodat, "node", [node, 0]), Err(EPERM));
-                assert_eq!(make(libc::SYS_fchmodat, "file", [mode, 0]), Err(EPERM));
-                const FCHMODAT2: i64 = 452;
-                for newer in [libc::SYS_openat2, FCHMODAT2] {
-                    assert_eq!(make(newer, "file", [mode, 0]), Err(ENOSYS));
-                }
-            }
-        }
-        #[cfg(target_arch = "x86_64")]
-        for (name, number, rest) in [
-            ("open", libc::SYS_open, [(O_CREAT | O_WRONLY) as usize, 0o7700]),
-            ("creat", libc::SYS_creat, [0o7700, 0]),
-            ("mkdir", libc::SYS_mkdir, [0o7700, 0]),
-        ] {
-            let make = |(number, path, [second, third]): (i64, PathBuf, [usize; 2])| {
-                system_call(number, &[c_path(&path).as_ptr() as usize, second, third])
-            };
-            sandbox.call(make, (number, directory.join(name), rest)).unwrap().unwrap();
-        }
-        for entry in fs::read_dir(&*directory).unwrap().map(Result::unwrap) {
-            assert_eq!(entry.metadata().unwrap().permissions().mode() & 0o7777, 0o700, "{entry:?}");
-        }
-
-        let mode_of_unnamed = |(directory, mark): (PathBuf, usize)| {
-            use std::os::fd::FromRawFd;
-            let args = [O_TMPFILE | O_WRONLY | O_NOFOLLOW, 0o7700];
-            let descriptor = at((libc::SYS_openat, directory, args, mark))?;
-            // SAFETY: the descriptor is new.
-            let file = unsafe { fs::File::from_raw_fd(descriptor as i32) };
-            Ok::<_, i32>(file.metadata().unwrap().permissions().mode() & 0o7777)
+    fn a_guest_has_a_umask_of_its_own() {
+        alone!();
+        system_call(libc::SYS_umask, &[0o027]).unwrap();
+        tree!(tree, sandbox);
+        let make = |(top, mask): (PathBuf, usize)| {
+            let old = system_call(libc::SYS_umask, &[mask]).unwrap();
+            fs::create_dir(top.join(format!("directory-{mask}"))).unwrap();
+            File::create(top.join(format!("file-{mask}"))).unwrap();
+            old as u32
         };
-        for mark in MARKS {
-            let mode = sandbox.call(mode_of_unnamed, (directory.to_path_buf(), mark)).unwrap();
-            assert!(matches!(mode, Ok(0o700) | Err(libc::EOPNOTSUPP)), "{mode:?}");
+        let (top, mut previous) = (tree.join("writable"), 0o027);
+        for mask in [0, 0o077, 0o002] {
+            assert_eq!(sandbox.call(make, (top.clone(), mask as usize)).unwrap(), previous);
+            assert_eq!(mode_of(&top.join(format!("directory-{mask}"))), 0o777 & !mask);
+            assert_eq!(mode_of(&top.join(format!("file-{mask}"))), 0o666 & !mask);
+            previous = mask;
         }
+        crash(sandbox);
+        assert_eq!(call_in(sandbox, libc::SYS_umask, &[0]).unwrap(), Ok(0o027));
+        assert_eq!(system_call(libc::SYS_umask, &[0o022]), Ok(0o027));
     }
 
     #[test]
-    fn a_rename_leaves_no_device_behind() {
-        writable!(directory, sandbox);
-        let rename = |(directory, mark): (PathBuf, usize)| {
-            let names = ["old", "new"].map(|name| c_path(&directory.join(name)));
-            let [old, new] = names.each_ref().map(|name| name.as_ptr() as usize);
-            let whiteout = libc::RENAME_WHITEOUT as usize;
-            system_call(libc::SYS_renameat2, &[CWD, old, CWD, new, whiteout, mark])
+    fn a_descriptor_for_reading_changes_nothing_about_its_file() {
+        tree!(tree, sandbox.allow_links());
+        let change = |top: PathBuf| {
+            let file = File::open(top.join("readable/file")).unwrap();
+            let link = PathBuf::from(format!("/dev/fd/{}", file.as_raw_fd()));
+            let new = c_path(&top.join("writable/new"));
+            let follow = [CWD, new.as_ptr() as usize, libc::AT_SYMLINK_FOLLOW as usize];
+            let truncate = |path| system_call(libc::SYS_truncate, &[c_path(path).as_ptr() as _]);
+            [
+                errno(file.set_permissions(Permissions::from_mode(0o777))),
+                errno(file.set_modified(SystemTime::UNIX_EPOCH)),
+                errno(fchown(&file, None, None)),
+                set_attribute(&file, c"user.mark").map(drop),
+                chmod((link.clone(), 0o777)),
+                write(link.clone()),
+                truncate(&link).map(drop),
+                at(libc::SYS_linkat, &link, &follow).map(drop),
+            ]
         };
-        for mark in MARKS {
-            fs::write(directory.join("old"), "text").unwrap();
-            assert_eq!(sandbox.call(rename, (directory.to_path_buf(), mark)).unwrap(), Ok(0));
-            assert!(!directory.join("old").exists());
+        assert_eq!(sandbox.call(change, tree.to_path_buf()).unwrap(), [Err(EACCES); 8]);
+        tree.assert_untouched("readable");
+    }
+
+    #[test]
+    fn nothing_gets_a_set_id_bit() {
+        tree!(tree, sandbox);
+        let make = |(top, mode): (PathBuf, usize)| {
+            let create = (O_CREAT | O_WRONLY) as usize;
+            at(libc::SYS_openat, &top.join("opened"), &[create, mode]).unwrap();
+            at(libc::SYS_mknodat, &top.join("node"), &[mode]).unwrap();
+            at(libc::SYS_mkdirat, &top.join("made"), &[mode]).unwrap();
+            chmod((top.join("file"), mode as u32)).unwrap();
+            chmod((top, mode as u32)).unwrap();
+        };
+        sandbox.call(make, (tree.join("writable"), 0o7700)).unwrap();
+        for name in ["opened", "node", "made", "file", "."] {
+            assert_eq!(mode_of(&tree.join("writable").join(name)), 0o1700, "{name}");
         }
+        assert!(sandbox.refusals().iter().any(|refusal| refusal.call().contains("chmod")));
+    }
+
+    #[test]
+    fn a_set_id_file_loses_its_bits_when_it_is_opened_for_writing() {
+        tree!(tree, sandbox);
+        chmod((tree.join("writable/file"), 0o6755)).unwrap();
+        let open = |path: PathBuf| errno(File::options().write(true).open(path)).map(drop);
+        assert_eq!(sandbox.call(open, tree.join("writable/file")).unwrap(), Ok(()));
+        assert_eq!(mode_of(&tree.join("writable/file")), 0o755);
+    }
+
+    #[test]
+    fn a_guest_has_none_of_roots_powers_over_files() {
+        tree!(tree, sandbox.allow_links());
+        let attempt = |top: PathBuf| {
+            let path = top.join("file");
+            let (status, file) = (path.metadata().unwrap(), File::open(&path).unwrap());
+            assert_eq!(errno(chown(&path, Some(status.uid()), Some(status.gid()))), Ok(()));
+            let new = c_path(&top.join("new"));
+            let whiteout = [CWD, new.as_ptr() as usize, libc::RENAME_WHITEOUT as usize];
+            let null = [libc::S_IFCHR as usize | 0o600, libc::makedev(1, 3) as usize];
+            [
+                errno(chown(&path, Some(status.uid() + 1), None)),
+                errno(chown(&path, None, Some(54321))),
+                set_attribute(&file, c"security.capability").map(drop),
+                set_attribute(&file, c"trusted.overlay.opaque").map(drop),
+                at(libc::SYS_mknodat, &top.join("new"), &null).map(drop),
+                at(libc::SYS_renameat2, &path, &whiteout).map(drop),
+                chmod(("/dev/null".into(), 0o666)),
+            ]
+        };
+        assert_eq!(sandbox.call(attempt, tree.join("writable")).unwrap(), [Err(EPERM); 7]);
+        tree.assert_untouched("writable");
+    }
+
+    #[test]
+    fn the_users_attributes_work_as_outside() {
+        tree!(tree, sandbox);
+        let work = |path: PathBuf| {
+            let set = set_attribute(&File::open(&path).unwrap(), c"user.mark");
+            let (path, name, mut room) = (c_path(&path), c"user.mark".as_ptr() as usize, [0u8; 16]);
+            let (path, at) = (path.as_ptr() as usize, room.as_mut_ptr() as usize);
+            let get = |len| system_call(libc::SYS_getxattr, &[path, name, at, len]);
+            let read = [get(0), get(2), get(16)];
+            (set, read, system_call(libc::SYS_removexattr, &[path, name]), get(16), room)
+        };
+        let inside = sandbox.call(work, tree.join("writable/file")).unwrap();
+        assert_eq!(inside, work(tree.join("secret/file")));
+    }
+
+    #[test]
+    fn access_mode_3_needs_the_right_to_write() {
+        tree!(tree, sandbox);
+        let open = |path: PathBuf| at(libc::SYS_openat, &path, &[libc::O_ACCMODE as usize]);
+        assert_eq!(sandbox.call(open, tree.join("readable/file")).unwrap(), Err(EACCES));
+        assert!(sandbox.call(open, tree.join("writable/file")).unwrap().is_ok());
     }
 );

@@ -5,6 +5,7 @@ mod open_file;
 mod record_locks;
 pub mod signals;
 mod descriptors;
+mod files;
 mod process;
 mod process_id;
 
@@ -23,6 +24,7 @@ use sandgate_core::policy::Switches;
 use sandgate_core::protocol::StderrTail;
 
 pub use self::descriptors::{DescriptorTable, Entry, Target};
+use self::files::Files;
 pub use self::open_file::OpenFile;
 pub use self::process::Counted;
 use self::process::Process;
@@ -73,6 +75,7 @@ pub struct Domain {
     meter: Option<Arc<MemoryMeter>>,
     pub memory_files: MemoryFiles,
     pub descriptors: Mutex<DescriptorTable>,
+    pub files: Files,
     /// Whether it may have a socket, whose timeouts the monitor must then keep.
     pub has_sockets: AtomicBool,
     /// The host threads that run the guest's other threads, with their ids.
@@ -105,6 +108,7 @@ impl Domain {
             space: Mutex::new(space),
             descriptors: DescriptorTable::new(sandbox.config.policy.allows(Switches::NETWORK))
                 .into(),
+            files: Files::default(),
             has_sockets: sandbox.config.policy.allows(Switches::NETWORK).into(),
             threads: Mutex::default(),
             termination: Mutex::default(),

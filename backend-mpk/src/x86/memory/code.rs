@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use sandgate_core::fault::Location;
 use sandgate_core::os::fork::PerProcess;
 use sandgate_core::os::{Errno, image, lock};
-use sandgate_core::policy::{PathAccess, Switches};
+use sandgate_core::policy::Switches;
 
 use super::AddressSpace;
 use super::regions::{Backing, Region};
@@ -31,7 +31,7 @@ pub fn is_memory_file(path: &Path) -> bool {
 impl AddressSpace {
     /// Whether the guest can change the file at `path`.
     pub fn can_change(&self, path: &Path) -> bool {
-        is_memory_file(path) || self.sandbox.config.policy.permits(path, PathAccess::Write)
+        is_memory_file(path) || self.sandbox.config.policy.lets_guests_change(path)
     }
 
     /// Whether `region` is code that the guest may write. A scan would prove nothing about it.

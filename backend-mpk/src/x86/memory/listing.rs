@@ -10,7 +10,6 @@ const NAME_COLUMN: usize = 72;
 
 impl AddressSpace {
     /// The guest's mappings, as the kernel would list them.
-    #[allow(dead_code)]
     pub fn maps_text(&self) -> Vec<u8> {
         self.regions.all().iter().flat_map(|region| self.line(region)).collect()
     }

@@ -1,6 +1,5 @@
 //! What the policy's own handlers, which both backends share, need of the monitor.
 
-use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::Relaxed;
 
 use sandgate_core::os::descriptor::Descriptor;
@@ -67,11 +66,7 @@ impl GuestThread for Monitor<'_> {
     }
 
     fn descriptor(&self, number: i32) -> Result<usize, Errno> {
-        if number == libc::AT_FDCWD {
-            Ok(self.domain.sandbox.directory.as_raw_fd() as usize)
-        } else {
-            self.hold_own(number)
-        }
+        self.hold_own(number)
     }
 
     fn output_stream(&self, number: i32) -> Option<usize> {

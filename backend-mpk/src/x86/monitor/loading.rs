@@ -1,8 +1,10 @@
 //! Serves the calls that a guest may make only while it is being loaded.
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use sandgate_core::policy::files::PathBuffer;
+use sandgate_core::policy::files::copy_path;
 use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallError, SyscallResult};
 
 use super::Monitor;
@@ -23,10 +25,11 @@ impl Monitor<'_> {
                 Some(Ok(0))
             }
             libc::SYS_openat if third as i32 == libc::O_RDONLY | libc::O_CLOEXEC => {
-                let path = PathBuffer::from_guest(self, second).ok()?;
-                let is_library = path.as_path().is_absolute()
-                    && path.as_path().file_name()?.as_bytes().windows(3).any(|part| part == b".so");
-                let file = is_library.then(|| self.domain.sandbox.open_library(path.as_path()))?;
+                let mut room = vec![0; libc::PATH_MAX as usize];
+                let path = Path::new(OsStr::from_bytes(copy_path(self, second, &mut room).ok()?));
+                let is_library = path.is_absolute()
+                    && path.file_name()?.as_bytes().windows(3).any(|part| part == b".so");
+                let file = is_library.then(|| self.domain.sandbox.open_library(path))?;
                 Some(
                     file.map_err(|error| error.raw_os_error().unwrap_or(libc::ENOENT))
                         .and_then(|file| self.adopt(file.into(), true))

@@ -5,9 +5,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 
+use sandgate_core::os::paths;
 use sandgate_core::os::{Errno, lock};
-use sandgate_core::policy::PathAccess;
-use sandgate_core::policy::files::PathBuffer;
 use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{GuestThread, Syscall};
 
@@ -156,8 +155,8 @@ impl Monitor<'_> {
         let may_write = flags & libc::O_ACCMODE != libc::O_RDONLY
             || self
                 .policy()
-                .zip(PathBuffer::of(file.number()).ok())
-                .is_some_and(|(policy, path)| policy.permits(path.as_path(), PathAccess::Write));
+                .zip(paths::location(file.number()).ok())
+                .is_some_and(|(policy, path)| policy.lets_guests_change(&path));
         let _reserved = reserve_stdio()?;
         let mut options = File::options();
         // It must not wait for a lease to be broken.

@@ -4,10 +4,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use libc::{EACCES, EBADF, EEXIST, EINVAL, ENODEV, ENOMEM, PROT_EXEC};
-use sandgate_core::os::{Errno, lock};
+use sandgate_core::os::{Errno, lock, paths};
 use sandgate_core::policy::Switches;
 use sandgate_core::policy::action::MemoryCall;
-use sandgate_core::policy::files::PathBuffer;
 use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallError, SyscallResult};
 
@@ -117,7 +116,7 @@ impl Monitor<'_> {
             shared.then(|| FileSource { descriptor: None, path: path(), offset: 0, shared })
         } else {
             let descriptor = descriptor as i32 as usize;
-            let path = PathBuffer::of(descriptor)?.as_path().into();
+            let path = paths::location(descriptor)?.into();
             Some(FileSource { descriptor: Some(descriptor), path, offset, shared })
         };
         let mut space = lock(&self.domain.space);

@@ -9,6 +9,7 @@ mod numbers;
 mod guest_thread;
 #[allow(unsafe_code)] // owns the descriptors that those calls return
 mod descriptors;
+mod files;
 mod fork;
 mod loading;
 mod locks;
@@ -44,7 +45,7 @@ use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{
     GuestThread, Syscall, SyscallError, SyscallResult, supervise,
 };
-use sandgate_core::policy::{self, files, table};
+use sandgate_core::policy::{self, table};
 
 use self::delivery::Due;
 pub use self::run::{ThreadOutcome, run_main_thread, serve_syscalls};
@@ -111,10 +112,7 @@ impl<'a> Monitor<'a> {
             Ok(Action::Signals(which)) => self.serve_signal_call(which, call, context),
             Ok(Action::Sockets(which)) => Ok(self.serve_socket_call(which, call)?),
             Ok(Action::Supervise(which)) => supervise(which, call, self),
-            Ok(Action::Files(which)) => {
-                let _reserved = descriptors::reserve_stdio()?;
-                files::carry_out(which, as_made, self)
-            }
+            Ok(Action::Files(which)) => self.serve_file_call(which, as_made),
             Ok(Action::Process(which)) => Ok(policy::process::carry_out(which, call, self)?),
             Ok(Action::Ignore) => Ok(0),
             Ok(Action::Decline(errno)) => Err(errno.into()),

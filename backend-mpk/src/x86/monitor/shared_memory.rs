@@ -5,9 +5,9 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 
 use sandgate_core::host::memory_file;
+use sandgate_core::os::paths;
 use sandgate_core::os::{Errno, lock};
 use sandgate_core::policy::action::{MemoryCall, SharedMemoryCall};
-use sandgate_core::policy::files::PathBuffer;
 use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::shared_memory::{ANONYMOUS, NAME_SIZE, read_name};
 use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallResult};
@@ -69,7 +69,8 @@ impl Monitor<'_> {
         let [file, mode, start, len, ..] = call.args;
         let fills = mode as i32 & !libc::FALLOC_FL_KEEP_SIZE == 0 && len > STEP;
         let end = start.checked_add(len).filter(|end| fills && isize::try_from(*end).is_ok());
-        let is_in_memory = || PathBuffer::of(file).is_ok_and(|path| is_memory_file(path.as_path()));
+        let is_in_memory =
+            || paths::location(file).is_ok_and(|path| is_memory_file(path.as_path()));
         let Some(end) = end.filter(|_| is_in_memory()) else { return self.forward(call) };
         // The last step goes first, since it fails if the file may not be so large.
         for at in (start..end).step_by(STEP).rev() {

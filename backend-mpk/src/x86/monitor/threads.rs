@@ -1,14 +1,11 @@
 //! Serves the calls that concern a thread. A guest's thread is a host thread that stays in the guest.
 
-use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, mpsc};
 
 use sandgate_core::fault::Termination;
 use sandgate_core::os::lock;
 use sandgate_core::os::threads::{sleep, spawn_with_stack};
 use sandgate_core::policy::action::ThreadCall;
-use sandgate_core::policy::files::PathBuffer;
 use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallError, SyscallResult};
 
 use super::{Monitor, ThreadOutcome, serve_syscalls};
@@ -45,15 +42,6 @@ impl Monitor<'_> {
             T::SYS_clock_gettime | T::SYS_clock_getres => Ok(self.read_clock(call)?),
             T::SYS_getrusage => Ok(self.read_usage(call)?),
             T::SYS_times => Ok(self.read_ticks(call)?),
-            T::SYS_getcwd => {
-                let path = PathBuffer::of(self.domain.sandbox.directory.as_raw_fd() as usize)?;
-                let bytes = [path.as_path().as_os_str().as_bytes(), b"\0"].concat();
-                if bytes.len() > second {
-                    return Err(libc::ERANGE.into());
-                }
-                self.write(first, &bytes)?;
-                Ok(bytes.len())
-            }
             T::SYS_futex => Ok(self.serve_futex(call)?),
             T::SYS_clone if first as i32 & libc::CLONE_THREAD == 0 => Err(libc::EPERM.into()),
             T::SYS_clone => self.spawn(call, site, context),

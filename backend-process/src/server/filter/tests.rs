@@ -65,16 +65,15 @@ impl Generator {
 
     /// Arguments that pass one of `rules`, or miss it narrowly.
     fn arguments(&mut self, rules: &[Rule]) -> [usize; 6] {
-        const COMMON: &[i32] = &[0, 0, 1, 2, 3, 4, 5, 9, -1, OWN_ID, 0o644, 0o4755, 0o2755, 0o1777];
-        const OPEN: &[i32] = &[libc::O_PATH, libc::O_NOFOLLOW, libc::O_NOFOLLOW | 3];
+        const COMMON: &[i32] = &[0, 0, 1, 2, 3, 4, 5, 9, 10, -1, OWN_ID];
         let mut args = [(); 6].map(|()| self.pick(COMMON) as usize);
-        let flags = self.pick(OPEN) as usize;
-        args[2] = self.pick(&[args[2], args[2], flags]);
         args[0] = self.pick(&[args[0], args[0], OWN_ID as usize]);
         args[5] = self.pick(&[args[5], MARK as usize]);
         for check in if rules.is_empty() { &[] } else { self.pick(rules).checks } {
             match *check {
-                Check::Own(at) => args[at] = self.pick(&[0, 3, 8, 9, 15, 16, marked_number(1)]),
+                Check::Own(at) => {
+                    args[at] = self.pick(&[0, 3, 8, 9, 10, 11, 15, 16, marked_number(1)])
+                }
                 Check::Output(at) => args[at] = self.pick(&[1, 2, 1, 2, marked_number(2)]),
                 Check::OneOf(at, values) => args[at] = self.pick(values) as usize,
                 Check::Null(at) => args[at] = 0,
@@ -111,7 +110,6 @@ impl Generator {
 fn every_option() -> impl Iterator<Item = FilterConfig> {
     (0..48).map(|bits| FilterConfig {
         switches: Switches::from_bits_truncate((bits * 7 + bits / 32) as u8),
-        files: bits & 2 != 0,
         ipc_channel: bits & 4 != 0,
         counts_shared_memory: bits % 3 == 0,
         is_overcommit_strict: bits % 5 == 0,
@@ -136,37 +134,28 @@ fn should_allow(rules: &[Rule], config: &FilterConfig, number: i64, args: &[usiz
             table::decide_by([&rule].into_iter(), args, config.switches, owns).is_ok()
         })
     };
-    let [first, second, third, fourth, fifth, sixth] = args.map(|argument| argument as i32);
+    let [first, second, third, .., sixth] = args.map(|argument| argument as i32);
     let marked = sixth == MARK as i32;
     let channel = config.ipc_channel && owns(as_descriptors[0] as i32);
     let is_needed = match number {
         libc::SYS_rt_sigreturn => config.sigreturn.is_none_or(|site| site == SITE),
-        libc::SYS_recvmsg => marked && [link, link + 1].contains(&first),
+        libc::SYS_recvmsg => marked && [link, link + 1, link + 2].contains(&first),
         libc::SYS_writev => marked && first == link + 1,
         libc::SYS_close_range => return false,
-        libc::SYS_sendmsg => channel,
+        libc::SYS_sendmsg => channel || marked && first == link + 2,
         libc::SYS_socketpair if config.ipc_channel && second & 0xf == libc::SOCK_DGRAM => {
             return false;
         }
         _ => false,
     };
-    let is_issued_by_supervisor = match number {
-        libc::SYS_exit | libc::SYS_exit_group | libc::SYS_madvise => true,
-        _ if !config.files => false,
-        libc::SYS_openat => {
-            third & (libc::O_PATH | libc::O_NOFOLLOW) != 0 && third & 3 != 3 && fourth >> 9 == 0
-        }
-        libc::SYS_mkdirat => third >> 9 == 0,
-        libc::SYS_renameat2 => (0..4).contains(&fifth),
-        libc::SYS_readlinkat | libc::SYS_faccessat | libc::SYS_unlinkat => true,
-        _ => false,
-    };
+    let is_issued_by_supervisor =
+        matches!(number, libc::SYS_exit | libc::SYS_exit_group | libc::SYS_madvise);
     is_needed
         || match rules.iter().find(applies).map(|rule| rule.action).ok_or(()) {
             Ok(Action::Allow | Action::Descriptors(_) | Action::Memory(_) | Action::Thread(_)) => {
                 true
             }
-            Ok(Action::Supervise(_) | Action::Files(_)) => marked && is_issued_by_supervisor,
+            Ok(Action::Supervise(_)) => marked && is_issued_by_supervisor,
             Ok(Action::Signals(which)) => {
                 use SignalCall as S;
                 let to_itself =
@@ -181,7 +170,9 @@ fn should_allow(rules: &[Rule], config: &FilterConfig, number: i64, args: &[usiz
                     _ => !matches!(which, S::SYS_tkill | S::SYS_rt_sigreturn),
                 }
             }
-            Ok(Action::Sockets(_) | Action::Ignore | Action::Decline(_)) => false,
+            Ok(Action::Files(_) | Action::Sockets(_) | Action::Ignore | Action::Decline(_)) => {
+                false
+            }
             Ok(Action::SharedMemory(SharedMemoryCall::SYS_madvise)) => !config.is_overcommit_strict,
             Ok(Action::SharedMemory(_)) => !config.counts_shared_memory,
             Ok(Action::Process(which)) => match which {

@@ -35,6 +35,7 @@ impl Setting {
             Remedy::None => None,
             Remedy::Read => list(public_configuration_around(path).unwrap_or(path)).map(Self::Read),
             Remedy::Write => list(path).map(Self::Write),
+            Remedy::WriteParent => list(path.parent()?).map(Self::Write),
             Remedy::TempDir => Some(Self::TempDir),
             Remedy::Switch(switch) => {
                 SWITCHES.iter().find(|(it, _)| *it == switch).map(|(_, name)| Self::Switch(name))

@@ -76,7 +76,7 @@ pub const RULES: &[Rule] = rules! {
     "its flags are out of a filter's sight; glibc falls back to clone": Decline [] else ENOSYS => SYS_clone3.
     "glibc sets these up for each thread": Thread [] else EPERM =>
         SYS_set_tid_address SYS_set_robust_list SYS_rseq SYS_restart_syscall.
-    "who and where the guest is": Thread [] else EPERM => SYS_getpid SYS_gettid SYS_getcwd.
+    "who the guest is": Thread [] else EPERM => SYS_getpid SYS_gettid.
     "the end of a thread or of the guest": Supervise [] else EPERM => SYS_exit SYS_exit_group.
 
     "no new processes; a library that runs a helper can cope without": Refuse [] else EPERM => ; SYS_fork SYS_vfork.

@@ -28,7 +28,7 @@ use crate::os::{Errno, lock, tmpfs};
 const PRIVATE_PREFIX: &str = ".sandgate-tmp-";
 
 /// What [`TempDir::prepare`] has made.
-static USER_NAMESPACE: OnceLock<OwnedFd> = OnceLock::new();
+static USER_NAMESPACE: Mutex<Option<OwnedFd>> = Mutex::new(None);
 
 type OnOverrun = Arc<dyn Fn() + Send + Sync>;
 
@@ -71,9 +71,12 @@ impl TempDir {
     /// that, the kernel would not let it set up a user namespace. It keeps one descriptor open,
     /// which also serves the process's forks.
     pub fn prepare() {
-        if let Ok(namespace) = tmpfs::user_namespace() {
-            let _ = USER_NAMESPACE.set(namespace);
-        }
+        *lock(&USER_NAMESPACE) = tmpfs::user_namespace().ok();
+    }
+
+    /// Closes that descriptor, in a fork that will make no storage.
+    pub fn forget_preparation() {
+        lock(&USER_NAMESPACE).take();
     }
 
     /// Finds out which storage this process gets.
@@ -151,7 +154,8 @@ impl TempDir {
 impl Storage {
     fn tmpfs(bytes: usize) -> io::Result<Self> {
         let inodes = TempDir::most_files(bytes) + ["the top", "the root"].len();
-        let top = tmpfs::detached(bytes, inodes, USER_NAMESPACE.get().map(AsFd::as_fd))?;
+        let namespace = lock(&USER_NAMESPACE).as_ref().map(OwnedFd::try_clone).transpose()?;
+        let top = tmpfs::detached(bytes, inodes, namespace.as_ref().map(AsFd::as_fd))?;
         // The kernel shows these paths from the top of the tmpfs. Only a name that no real path
         // has tells them apart.
         Self::new(make_root(&top, &private_name()?)?, None)

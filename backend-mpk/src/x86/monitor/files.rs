@@ -1,0 +1,86 @@
+//! Serves the calls on paths. The monitor is both beside the guest and the trusted side.
+
+use std::sync::Arc;
+
+use sandgate_core::fault::Termination;
+use sandgate_core::os::{Errno, lock};
+use sandgate_core::policy::Policy;
+use sandgate_core::policy::action::PathCall;
+use sandgate_core::policy::files::{self, Answer, FileCall, FileClient, FileState, Lent, Request};
+use sandgate_core::policy::refusal::RefusedCall;
+use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallResult};
+
+use super::Monitor;
+use super::numbers::{Real, reserve_stdio};
+use crate::x86::domain::TerminationRecord;
+
+struct Client<'a> {
+    monitor: &'a Monitor<'a>,
+    state: Arc<FileState>,
+}
+
+impl Monitor<'_> {
+    #[inline(never)]
+    pub(super) fn serve_file_call(&self, which: PathCall, call: &Syscall) -> SyscallResult {
+        let call = FileCall::decode(which, call)?;
+        if let Some(result) = call.stat_descriptor(self) {
+            return Ok(result?);
+        }
+        let mut message = vec![0; call.room()];
+        let len = call.gather(self, &mut message)?;
+        let request = Request::parse(&message[..len]).ok_or(libc::EINVAL)?;
+        let client = Client { monitor: self, state: self.file_state() };
+        let closes = call.closes_on_exec();
+        let _reserved = reserve_stdio()?;
+        Ok(match files::serve(&request, &client)? {
+            Answer::Value(value, bytes) => call.deliver(&bytes, self).map(|()| value),
+            Answer::File(file) => self.adopt(file, closes),
+            Answer::Duplicate(number) => self.duplicate(number, closes),
+            Answer::Waiting(fifo) => self.uninterrupted(|| self.adopt(fifo.open()?, closes)),
+        }?)
+    }
+
+    fn file_state(&self) -> Arc<FileState> {
+        self.domain.files.get_or_init(|| {
+            let (sandbox, domain) = (&self.domain.sandbox, Arc::downgrade(self.domain));
+            FileState::new(&sandbox.config.policy, Arc::clone(&sandbox.directory), move || {
+                let Some(domain) = domain.upgrade() else { return };
+                domain.terminate(TerminationRecord::without_thread(Termination::TempDirOverrun));
+                domain.kick(0);
+            })
+        })
+    }
+}
+
+impl FileClient for Client<'_> {
+    fn file_policy(&self) -> Option<&Policy> {
+        self.monitor.policy()
+    }
+
+    fn state(&self) -> &FileState {
+        &self.state
+    }
+
+    fn lend(&self, number: i32) -> Result<Lent, Errno> {
+        Ok(match self.monitor.hold(number)? {
+            Real::Own(real) => Lent::Own(real),
+            Real::Output(_) => Lent::HostStream,
+        })
+    }
+
+    fn maps(&self) -> Result<Vec<u8>, Errno> {
+        Ok(lock(&self.monitor.domain.space).maps_text())
+    }
+
+    fn id(&self) -> i32 {
+        self.monitor.process_id()
+    }
+
+    fn fatal_calls(&self) -> &[i64] {
+        &self.monitor.domain.sandbox.fatal_calls
+    }
+
+    fn report(&self, refused: RefusedCall<'_>) {
+        self.monitor.refused(refused);
+    }
+}

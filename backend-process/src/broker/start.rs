@@ -1,0 +1,64 @@
+//! Turns a fork of the server into a broker.
+
+use std::os::unix::process::parent_id;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::{SaFlags, Signal};
+use sandgate_core::os::paths::{self, CWD};
+use sandgate_core::os::process::exit_now;
+use sandgate_core::policy::Policy;
+use sandgate_core::policy::files::FileState;
+
+use super::channel::Channel;
+use super::client::Client;
+use crate::protocol::broker::LARGEST_MESSAGE;
+use crate::sys::signal_frame::SignalFrame;
+use crate::sys::signals::{self, SignalHandler};
+
+/// The code with which a broker exits if its worker's `/tmp` has grown too large.
+pub const OVERRUN: i32 = 75;
+
+/// What the server works out once for all its brokers.
+pub struct BrokerConfig {
+    pub policy: &'static Policy,
+    /// The calls for which the host's seccomp filter would kill a broker.
+    pub fatal_calls: Vec<i64>,
+    pub server_id: u32,
+}
+
+/// Serves the worker at the other end of `channel` until it has gone.
+pub fn become_broker(config: &BrokerConfig, channel: Channel, worker_id: i32) -> ! {
+    // A panic must not unwind into a copy of the server's frames.
+    let _ = catch_unwind(AssertUnwindSafe(|| serve(config, channel, worker_id)));
+    exit_now(0)
+}
+
+fn serve(config: &BrokerConfig, channel: Channel, worker_id: i32) -> Option<()> {
+    let BrokerConfig { policy, fatal_calls, server_id } = config;
+    set_pdeathsig(Signal::SIGKILL).ok().filter(|()| parent_id() == *server_id)?;
+    if policy.temp_bytes.is_some() {
+        signals::set_handler::<FinishSoon>(Signal::SIGTERM, SaFlags::empty()).ok()?;
+    }
+    let directory = paths::open(CWD, c".", libc::O_PATH, 0)
+        // It takes no right to search the directory.
+        .or_else(|_| paths::open(CWD, c"/proc/thread-self/cwd", libc::O_PATH, 0));
+    let state = FileState::new(policy, directory.ok()?.into(), || exit_now(OVERRUN));
+    let (lent, waiting) = Default::default();
+    let client = Client { channel, worker_id, policy, fatal_calls, state, lent, waiting };
+    let mut buffer = vec![0; LARGEST_MESSAGE];
+    loop {
+        client.serve_next(&mut buffer)?;
+    }
+}
+
+/// Leaves a broker whose worker has gone the time to delete its `/tmp`.
+struct FinishSoon;
+
+// SAFETY: it makes one system call, which cannot fail.
+unsafe impl SignalHandler for FinishSoon {
+    fn handle(_: i32, _: &mut SignalFrame) {
+        const SECONDS: u32 = 5;
+        nix::unistd::alarm::set(SECONDS);
+    }
+}
