@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, thread};
+use std::{fs, slice, thread};
 
 use sandgate::{OnRefusal, Refusal};
 use sandgate_fixtures::bugs;
@@ -88,8 +88,8 @@ both_backends!(
     fn each_names_the_setting_that_allows_it() {
         sandboxes!(SB);
         let scratch = Scratch::new();
-        let path = &files(&scratch, 1)[0];
-        be_refused(&SB, &[path.clone()]);
+        let path = files(&scratch, 1).remove(0);
+        be_refused(&SB, slice::from_ref(&path));
         let body = |()| {
             assert!(fs::read_dir("/usr/share").is_err());
             assert!(fs::write("/tmp/sandgate-test-not-made", "").is_err());
@@ -174,7 +174,7 @@ both_backends!(
         for name in [&b"a\x1b[2J\n\"]).allow_jit(\xe2\x80\xae"[..], b"\xff\r"] {
             let path = scratch.join(OsStr::from_bytes(name));
             fs::write(&path, "").unwrap();
-            let message = be_refused_and_abort(&SB, &[path.clone()]);
+            let message = be_refused_and_abort(&SB, slice::from_ref(&path));
             let refusal = SB.refusals().pop().unwrap();
             assert_eq!(refusal.path(), Some(&*path));
             let text = refusal.to_string();
