@@ -132,6 +132,14 @@ mod none {
     }
 
     #[test]
+    fn the_report_names_the_settings_that_do_nothing() {
+        alone!("SANDGATE_BACKEND" = "none");
+        static SB: Sandbox = Sandbox::named("unprotected").temp_dir(1).env(&[("GUESTS", "1")]);
+        assert!(SB.call(|()| std::env::var("GUESTS").is_err(), ()).unwrap());
+        assert_mentions(SB.report(), "not applied: temp_dir, env;");
+    }
+
+    #[test]
     fn a_guest_keeps_to_one_thread_whoever_calls_and_takes_it_along_when_it_goes() {
         alone!("SANDGATE_BACKEND" = "none");
         static SB: Sandbox = Sandbox::named("unprotected");

@@ -2,11 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, mem, process, thread};
+
+use sandgate_core::os::tmpfs;
 
 use crate::harness::*;
 use crate::probes::{granted, leaked, system_call};
@@ -107,6 +109,9 @@ both_backends!(
         };
         assert_eq!(SB.call(body, ()).unwrap(), ("/tmp/a/b".into(), b"b".to_vec()));
         assert_eq!(SB.refusals(), []);
+        let can_mount = tmpfs::user_namespace()
+            .is_ok_and(|namespace| tmpfs::detached(1, 1, Some(namespace.as_fd())).is_ok());
+        assert!(!(can_mount && is_sampled(&SB)));
         assert!(is_sampled(&SB) || child_case().unwrap() != "sampled");
     }
 

@@ -108,6 +108,9 @@ impl GuestThread for WorkerGlobals {
     }
 
     fn refused(&self, refused: RefusedCall<'_>) {
+        // A handler of the guest's could jump away, and leave the queue locked.
+        let mask = sys::signals::change_mask(libc::SIG_BLOCK, u64::MAX);
         self.status.refusals.send(refused, || turn::nudge_host(self.turn));
+        sys::signals::change_mask(libc::SIG_SETMASK, mask);
     }
 }

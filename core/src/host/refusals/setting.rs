@@ -33,7 +33,9 @@ impl Setting {
         };
         match remedy {
             Remedy::None => None,
-            Remedy::Read => list(public_configuration_around(path).unwrap_or(path)).map(Self::Read),
+            Remedy::Read => {
+                list(public_package(Path::new("/etc"), path).unwrap_or(path)).map(Self::Read)
+            }
             Remedy::Write => list(path).map(Self::Write),
             Remedy::WriteParent => list(path.parent()?).map(Self::Write),
             Remedy::TempDir => Some(Self::TempDir),
@@ -83,12 +85,12 @@ pub fn merge(settings: impl Iterator<Item = Setting>, grants: &Grants) -> Option
     (!merged.is_empty()).then(|| merged.iter().map(Setting::to_string).collect())
 }
 
-/// The package's directory in `/etc` that holds `path`, if every user may read all of it.
+/// The package's directory in `etc` that holds `path`, if every user may read all of it.
 ///
 /// One file of a configuration leads to the next, so granting them singly takes a run for each.
-fn public_configuration_around(path: &Path) -> Option<&Path> {
+fn public_package<'a>(etc: &Path, path: &'a Path) -> Option<&'a Path> {
     const MOST_ENTRIES: usize = 200;
-    let package = path.ancestors().skip(1).find(|it| it.parent() == Some(Path::new("/etc")))?;
+    let package = path.ancestors().skip(1).find(|it| it.parent() == Some(etc))?;
     matches!(package.components().next_back()?, Component::Normal(_)).then_some(())?;
     let mut pending = vec![package.to_owned()];
     for _ in 0..MOST_ENTRIES {
@@ -101,4 +103,28 @@ fn public_configuration_around(path: &Path) -> Option<&Path> {
         }
     }
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn a_packages_directory_is_suggested_only_if_all_of_it_is_public() {
+        let etc = std::env::temp_dir().join(format!("sandgate-etc-{}", std::process::id()));
+        let [package, wanted, other] = ["a", "a/wanted", "a/other"].map(|name| etc.join(name));
+        let set_mode = |path, mode| fs::set_permissions(path, PermissionsExt::from_mode(mode));
+        fs::create_dir_all(&package).and_then(|()| set_mode(&package, 0o755)).unwrap();
+        fs::write(&other, "").unwrap();
+        let suggested = [0o644, 0o640].map(|mode| {
+            set_mode(&other, mode).unwrap();
+            public_package(&etc, &wanted)
+        });
+        let at_the_top = public_package(&etc, &package);
+        fs::remove_dir_all(&etc).unwrap();
+        assert_eq!((suggested, at_the_top), ([Some(&*package), None], None));
+    }
 }

@@ -14,7 +14,7 @@ use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use rustix::fs::{Mode, fchmod, mkdirat};
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -71,12 +71,14 @@ impl TempDir {
     /// that, the kernel would not let it set up a user namespace. It keeps one descriptor open,
     /// which also serves the process's forks.
     pub fn prepare() {
-        *lock(&USER_NAMESPACE) = tmpfs::user_namespace().ok();
+        if let Some(mut namespace) = user_namespace() {
+            *namespace = tmpfs::user_namespace().ok();
+        }
     }
 
     /// Closes that descriptor, in a fork that will make no storage.
     pub fn forget_preparation() {
-        lock(&USER_NAMESPACE).take();
+        user_namespace().and_then(|mut namespace| namespace.take());
     }
 
     /// Finds out which storage this process gets.
@@ -154,7 +156,8 @@ impl TempDir {
 impl Storage {
     fn tmpfs(bytes: usize) -> io::Result<Self> {
         let inodes = TempDir::most_files(bytes) + ["the top", "the root"].len();
-        let namespace = lock(&USER_NAMESPACE).as_ref().map(OwnedFd::try_clone).transpose()?;
+        let namespace =
+            user_namespace().and_then(|it| it.as_ref().map(OwnedFd::try_clone)).transpose()?;
         let top = tmpfs::detached(bytes, inodes, namespace.as_ref().map(AsFd::as_fd))?;
         // The kernel shows these paths from the top of the tmpfs. Only a name that no real path
         // has tells them apart.
@@ -171,6 +174,12 @@ impl Storage {
         let path = path.into_os_string().into_encoded_bytes();
         Ok(Self { root: File::from(root).into(), path, sampled })
     }
+}
+
+/// It does not wait: in a fork of the host, the lock may be held for ever. Only a process with one
+/// thread prepares, so nothing is missed otherwise.
+fn user_namespace() -> Option<MutexGuard<'static, Option<OwnedFd>>> {
+    USER_NAMESPACE.try_lock().ok()
 }
 
 fn make_root(parent: &OwnedFd, name: &str) -> io::Result<OwnedFd> {
