@@ -53,7 +53,10 @@ pub fn config(settings: &Settings, identity: u64, refusals: &Arc<RefusalLog>) ->
         name: settings.name,
         guest,
         stack_size,
-        policy: Policy::new(&settings.grants),
+        policy: Policy {
+            counts_memory: settings.memory_limit.is_some(),
+            ..Policy::new(&settings.grants)
+        },
         refusals: Arc::clone(refusals),
     })
 }

@@ -14,6 +14,7 @@ static FORKS_SEEN: AtomicU32 = AtomicU32::new(0);
 static WIPED: AtomicUsize = AtomicUsize::new(0);
 static KEPT: AtomicUsize = AtomicUsize::new(0);
 static DROPPABLE: AtomicUsize = AtomicUsize::new(0);
+static SHARED: AtomicUsize = AtomicUsize::new(0);
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -44,6 +45,9 @@ extern "C" fn construct() {
     WIPED.store(marked_page(libc::MAP_PRIVATE, &[wipe]), Relaxed);
     KEPT.store(marked_page(libc::MAP_PRIVATE, &[wipe, keep]), Relaxed);
     DROPPABLE.store(marked_page(MAP_DROPPABLE, &[]), Relaxed);
+    if std::env::var_os("CONSTRUCTOR_SHARES").is_some() {
+        SHARED.store(marked_page(libc::MAP_SHARED, &[]), Relaxed);
+    }
 }
 
 /// Marks the page, and returns whether it was marked. `None` if the kernel has no such pages.
@@ -99,3 +103,12 @@ both_backends!(
         assert_eq!([SB.call(fork, ()).unwrap(), SB.call(fork, ()).unwrap()], [-1, -1]);
     }
 );
+
+#[test]
+fn no_snapshot_carries_a_constructors_shared_memory_to_the_next_guest() {
+    const BACKEND: sandgate::Backend = sandgate::Backend::Mpk;
+    sandboxes!(SB.transient().env(&[("CONSTRUCTOR_SHARES", "1")]));
+    // SAFETY: the constructor has mapped the page for good.
+    let overwrite = |()| unsafe { (SHARED.load(Relaxed) as *mut u8).replace(7) };
+    assert_eq!([(); 3].map(|()| SB.call(overwrite, ()).unwrap()), [1; 3]);
+}

@@ -227,6 +227,42 @@ both_backends!(
     }
 
     #[test]
+    fn no_path_leads_to_shared_memory_that_is_not_counted() {
+        sandboxes!(SB, LIMITED.memory_limit(32 * MIB));
+        let attempts = |()| {
+            let own = format!("/proc/self/fd/{}", memory_file(PAGE).unwrap());
+            [("/dev/zero", O_RDWR), (&own, O_PATH), ("/dev/zero", O_WRONLY), (&own, O_RDWR)].map(
+                |(path, flags)| {
+                    let path = c_path(path.as_ref());
+                    let args = [
+                        AT_FDCWD as usize,
+                        path.as_ptr() as usize,
+                        flags as usize,
+                        0,
+                        0,
+                        MARK as usize,
+                    ];
+                    system_call(SYS_openat, &args).map(drop)
+                },
+            )
+        };
+        assert_eq!(SB.call(attempts, ()).unwrap(), [Ok(()); 4]);
+        assert_eq!(LIMITED.call(attempts, ()).unwrap(), [Err(EACCES), Err(EACCES), Ok(()), Ok(())]);
+        assert_mentions(refused(&LIMITED), "/dev/zero");
+
+        let keep_for_reading = |()| {
+            for _ in 0..8 {
+                let file = memory_file(0).unwrap();
+                system_call(SYS_fallocate, &[file, 0, 0, 8 * MIB]).unwrap();
+                std::mem::forget(std::fs::File::open(format!("/proc/self/fd/{file}")).unwrap());
+                system_call(SYS_close, &[file]).unwrap();
+            }
+            linger();
+        };
+        assert_eq!(kind_of(LIMITED.call(keep_for_reading, ())), FaultKind::OutOfMemory);
+    }
+
+    #[test]
     fn shared_memory_that_is_given_up_no_longer_counts() {
         alone!();
         sandboxes!(SB.memory_limit(32 * MIB));

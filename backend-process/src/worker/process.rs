@@ -25,6 +25,10 @@ impl GuestProcess for WorkerGlobals {
         attributes::has_thread(id)
     }
 
+    fn descriptor_limit(&self) -> usize {
+        self.config.descriptors.limit as usize
+    }
+
     fn enforce_limit(&self, resource: u32, soft: u64) -> bool {
         attributes::limits(resource)
             .and_then(|[_, hard]| attributes::set_limits(resource, [soft.min(hard), hard]))

@@ -93,6 +93,8 @@ pub struct Policy {
     pub temp_bytes: Option<usize>,
     /// Whether being refused a file that exists ends the guest.
     pub faults_on_refusal: bool,
+    /// Whether guests have a memory limit, which no file may get round.
+    pub counts_memory: bool,
     /// The guest's environment.
     #[serde(skip)]
     pub environment: Vec<(OsString, OsString)>,
@@ -121,6 +123,7 @@ impl Policy {
             switches,
             temp_bytes,
             faults_on_refusal,
+            counts_memory: false,
             environment: environment::of_guests(grants),
         }
     }

@@ -60,6 +60,24 @@ impl Server<'_> {
         if is_private { Ok(()) } else { Err(self.turn_down(&place.path, EPERM, Remedy::None)) }
     }
 
+    /// For an `open` with these flags, which must not lead to memory that a limit would miss.
+    pub fn require_countable(&self, node: &Node, flags: i32) -> Served<()> {
+        let place = &node.place;
+        let hides_memory = if flags & O_PATH != 0 {
+            // The host could not tell that such a descriptor still keeps the pages.
+            place.zone == Zone::Nameless && place.path.starts_with(b"/memfd:")
+        } else {
+            // Each shared mapping of `/dev/zero` would be new memory.
+            flags & O_ACCMODE == O_RDWR
+                && node.kind() == FileType::CharacterDevice
+                && node.status.st_rdev == libc::makedev(1, 5)
+        };
+        if hides_memory && self.client.file_policy().is_some_and(|policy| policy.counts_memory) {
+            return Err(self.turn_down(&place.path, EACCES, Remedy::None));
+        }
+        Ok(())
+    }
+
     /// For making, removing or renaming a name.
     pub fn require_parent(&self, entry: &Entry) -> Served<()> {
         if entry.node.as_ref().is_some_and(|node| node.place.zone != entry.parent.zone) {

@@ -81,6 +81,7 @@ impl Server<'_> {
             return Err(libc::ENOTDIR.into());
         }
         self.require(&node, PathAccess::Look)?;
+        self.require_countable(&node, flags)?;
         match node.place.zone {
             Zone::ViewDirectory | Zone::ViewLink(_) => Err(self.withhold(&node.place.path)),
             Zone::HostStream(number) => Ok(Answer::Duplicate(number)),
@@ -104,6 +105,7 @@ impl Server<'_> {
         if !node.is_held_for(flags) {
             self.require(&node, if writes { PathAccess::Write } else { PathAccess::Read })?;
         }
+        self.require_countable(&node, flags)?;
         if writes {
             self.clear_set_id(&node)?;
         }

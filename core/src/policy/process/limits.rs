@@ -3,7 +3,6 @@
 use super::{GuestProcess, Request};
 use crate::os::Errno;
 use crate::os::attributes::{self, Limits};
-use crate::policy::MAX_DESCRIPTORS;
 
 /// Resources have numbers below this.
 pub const RESOURCES: u32 = 16;
@@ -42,7 +41,7 @@ impl<G: GuestProcess> Request<'_, G> {
 
     fn first_limit(&self, resource: u32) -> Result<u64, Errno> {
         Ok(match resource {
-            libc::RLIMIT_NOFILE => MAX_DESCRIPTORS as u64,
+            libc::RLIMIT_NOFILE => self.guest.descriptor_limit() as u64,
             libc::RLIMIT_CORE => 0,
             // glibc works out the main stack's bounds from it. While the program is being loaded,
             // it sizes the stacks of other threads by it instead.

@@ -27,6 +27,10 @@ pub trait GuestProcess: GuestThread {
     fn thread_id(&self) -> i32;
     /// Whether one of its threads besides the main one has this id.
     fn has_other_thread(&self, id: i32) -> bool;
+    /// The number below which a fresh guest's descriptors lie.
+    fn descriptor_limit(&self) -> usize {
+        super::MAX_DESCRIPTORS
+    }
     /// Holds it to a soft limit. Returns false if the backend cannot.
     fn enforce_limit(&self, resource: u32, soft: u64) -> bool;
     /// Fails if this system call may not be made on its behalf.

@@ -316,6 +316,20 @@ mod tests {
     }
 
     #[test]
+    fn every_system_call_of_linux_has_a_row_with_a_reason() {
+        let newest = crate::os::numbers::SYS_rseq_slice_yield;
+        let numbers: &[_] = if cfg!(target_arch = "x86_64") {
+            &[0..=336, 424..=newest]
+        } else {
+            &[0..=243, 260..=294, 424..=newest]
+        };
+        let is_explained = |number: &i64| rules_for(*number).any(|rule| !rule.why.is_empty());
+        let missing: Vec<_> =
+            numbers.iter().cloned().flatten().filter(|it| !is_explained(it)).collect();
+        assert_eq!(missing, [0; 0]);
+    }
+
+    #[test]
     fn the_index_finds_each_calls_rules_in_order() {
         for number in -1..=NUMBERS as i64 {
             let listed = RULES.iter().filter(|rule| rule.number == number);
