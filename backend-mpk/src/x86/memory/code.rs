@@ -31,7 +31,8 @@ pub fn is_memory_file(path: &Path) -> bool {
 impl AddressSpace {
     /// Whether the guest can change the file at `path`.
     pub fn can_change(&self, path: &Path) -> bool {
-        is_memory_file(path) || self.sandbox.config.policy.lets_guests_change(path)
+        let keeps_writes = path != Path::new("/dev/zero");
+        is_memory_file(path) || keeps_writes && self.sandbox.config.policy.lets_guests_change(path)
     }
 
     /// Whether `region` is code that the guest may write. A scan would prove nothing about it.
