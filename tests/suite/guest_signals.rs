@@ -440,7 +440,7 @@ macro_rules! as_on_linux {
             fn $case() {
                 alone!();
                 let expected = natively(super::$case);
-                assert_ne!(expected, []);
+                assert!(!expected.is_empty());
                 sandboxes!(SB.timeout(Duration::from_secs(60)));
                 // The second guest must not find what the first has left.
                 for _ in 0..2 {
