@@ -1,10 +1,12 @@
 //! The registers of the code that a signal has interrupted.
 
-pub use native::{set_syscall_result, stack_pointer, syscall_arguments};
+pub use native::{instruction_pointer, set_syscall_result, stack_pointer, syscall_arguments};
 
 #[cfg(target_arch = "x86_64")]
 mod native {
-    use libc::{REG_R8, REG_R9, REG_R10, REG_RAX, REG_RDI, REG_RDX, REG_RSI, REG_RSP, mcontext_t};
+    use libc::{
+        REG_R8, REG_R9, REG_R10, REG_RAX, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP, mcontext_t,
+    };
 
     pub fn syscall_arguments(machine: &mcontext_t) -> [usize; 6] {
         [REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9]
@@ -13,6 +15,10 @@ mod native {
 
     pub fn stack_pointer(machine: &mcontext_t) -> usize {
         machine.gregs[REG_RSP as usize] as usize
+    }
+
+    pub fn instruction_pointer(machine: &mcontext_t) -> usize {
+        machine.gregs[REG_RIP as usize] as usize
     }
 
     pub fn set_syscall_result(machine: &mut mcontext_t, result: usize) {
@@ -30,6 +36,10 @@ mod native {
 
     pub fn stack_pointer(machine: &mcontext_t) -> usize {
         machine.sp as usize
+    }
+
+    pub fn instruction_pointer(machine: &mcontext_t) -> usize {
+        machine.pc as usize
     }
 
     pub fn set_syscall_result(machine: &mut mcontext_t, result: usize) {

@@ -7,6 +7,7 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction
 use sandgate_core::os::signals::{KernelAction, SYNCHRONOUS};
 use sandgate_core::os::{Errno, syscall};
 
+use super::registers;
 use super::signal_frame::SignalFrame;
 
 pub const LAST_SIGNAL: i32 = 64;
@@ -77,6 +78,18 @@ impl From<Disposition> for Action {
         };
         Self(KernelAction { handler, ..Default::default() })
     }
+}
+
+/// The mask and the signal of the frame at the bottom of a pile. The kernel piles up a frame for each
+/// pending signal before any of their handlers, all `H`, has begun.
+pub fn bottom_of_pile<H: SignalHandler>(frame: &mut SignalFrame) -> (u64, i32) {
+    if registers::instruction_pointer(frame.machine()) != enter::<H> as *const () as usize {
+        return (frame.mask(), frame.info().signal);
+    }
+    // A function's first three arguments are where those of a system call are.
+    let [_, info, context, ..] = registers::syscall_arguments(frame.machine());
+    // SAFETY: these are the arguments of a handler that starts only when this one has returned.
+    bottom_of_pile::<H>(&mut unsafe { SignalFrame::new(info as _, context as _) })
 }
 
 extern "C" fn enter_to_return<H: SignalHandler>(

@@ -24,7 +24,10 @@ unsafe impl SignalHandler for ToGuest {
     fn handle(signal: i32, frame: &mut SignalFrame) {
         let kept = mask::for_kernel(RESERVED, frame.mask());
         let blocked = signals::change_mask(libc::SIG_UNBLOCK, RESERVED & !kept);
-        run(table::last_handler(signal), signal, frame, blocked);
+        // A signal that was blocked has been let in by `ppoll` or its like, whose mask now counts.
+        let (before, first) = signals::bottom_of_pile::<Self>(frame);
+        let inherited = if before & bit(first) == 0 { mask::seen(0) } else { 0 };
+        run(table::last_handler(signal), signal, frame, blocked | inherited);
     }
 }
 
@@ -60,7 +63,7 @@ pub fn deliver_reserved(worker: &WorkerGlobals, signal: i32, frame: &mut SignalF
     let own = if has_flag(&action, libc::SA_NODEFER) { 0 } else { bit(signal) };
     let (real, blocked) = (frame.mask(), action.mask | own);
     signals::change_mask(libc::SIG_SETMASK, mask::for_kernel(real | blocked, real));
-    run(action.handler, signal, frame, blocked);
+    run(action.handler, signal, frame, mask::seen(blocked));
 }
 
 /// The action whose handler is to run now, if the signal does not end the worker.

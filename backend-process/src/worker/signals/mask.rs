@@ -56,11 +56,11 @@ pub struct Interrupted {
 }
 
 impl Interrupted {
-    /// Shows the handler its view of the frame, and blocks the reserved ones among `signals`.
+    /// Shows the handler its view of the frame, and of the reserved ones blocks just `signals`.
     pub fn enter(frame: &mut SignalFrame, signals: u64) -> Self {
         let (real, blocked) = (frame.mask(), BLOCKED.get());
         frame.set_mask(real | blocked);
-        BLOCKED.set(blocked | signals & RESERVED);
+        BLOCKED.set(signals & RESERVED);
         Self { real, blocked }
     }
 
