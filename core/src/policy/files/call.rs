@@ -162,6 +162,7 @@ impl FileCall {
             P::SYS_unlinkat => at(a, b, O::Remove { flags: c as u32 }),
             P::SYS_unlink => path(O::Remove { flags: 0 }),
             P::SYS_rmdir => path(O::Remove { flags: libc::AT_REMOVEDIR as u32 }),
+            P::SYS_renameat2 if e as u32 & libc::RENAME_EXCHANGE != 0 && e as u32 != libc::RENAME_EXCHANGE => return Err(EINVAL),
             P::SYS_renameat2 => at(a, b, O::Rename { flags: e as u32 }).and(c, d),
             P::SYS_renameat => at(a, b, O::Rename { flags: 0 }).and(c, d),
             P::SYS_rename => path(O::Rename { flags: 0 }).and(CWD, b),

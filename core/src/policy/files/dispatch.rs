@@ -33,6 +33,7 @@ pub fn serve(request: &Request<'_>, client: &dyn FileClient) -> Result<Answer, S
         O::Rename { flags } => server.rename(request, flags),
         O::ChangeMode { mode } => server.change_mode(&subject()?, mode),
         O::ChangeOwner { user, group } => server.change_owner(&subject()?, user, group),
+        O::SetTimes(_) if request.omits_both_times() => Ok(Answer::DONE),
         O::SetTimes(unit) => server.set_times(&subject()?, unit, request.input),
         O::Truncate { len } => server.truncate(&subject()?, len),
         O::GetAttribute => server.get_attribute(&subject()?, name, room),

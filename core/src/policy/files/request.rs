@@ -10,7 +10,7 @@ use std::ffi::CStr;
 
 use libc::{AT_EMPTY_PATH, AT_FDCWD};
 
-use super::call::{FileCall, LARGEST_ANSWER, Operation, PATH_MAX};
+use super::call::{FileCall, LARGEST_ANSWER, Operation, PATH_MAX, TimeUnit};
 use crate::os::Errno;
 use crate::policy::action::Action;
 use crate::policy::supervise::{GuestThread, Syscall};
@@ -110,8 +110,18 @@ impl<'a> Request<'a> {
         self.call.syscall.number
     }
 
+    /// Whether it sets neither of a file's times, for which Linux does not even look for the file.
+    pub(super) fn omits_both_times(&self) -> bool {
+        let omit = libc::UTIME_OMIT.to_ne_bytes();
+        self.call.operation == Operation::SetTimes(TimeUnit::Nanosecond)
+            && matches!(self.input.as_chunks().0, [_, read, _, written] if [*read, *written] == [omit; 2])
+    }
+
     /// The guest's descriptors that it is sure to need. A path through `/dev/fd` needs others.
     pub fn descriptors(&self) -> [Option<i32>; 2] {
+        if self.omits_both_times() {
+            return [None; 2];
+        }
         [0, 1].map(|index| {
             let is_absolute = self.paths[index].to_bytes().starts_with(b"/");
             Some(self.call.directories[index]).filter(|number| *number != AT_FDCWD && !is_absolute)
