@@ -1,6 +1,6 @@
 //! Work that runs the same in a direct call, in a guest and in a peer.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::hint::black_box;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -31,12 +31,17 @@ pub fn count_call() -> u32 {
 /// The file that `Chore::ReadFile` reads.
 pub const ZEROES: &str = "/dev/zero";
 
+/// The file that `Chore::Open` and `Chore::Stat` name.
+pub const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml");
+
 /// Something that code does many times within one call.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Chore {
     Malloc(usize),
     GetUid,
     ReadFile,
+    Open,
+    Stat,
     ReadClock,
 }
 
@@ -70,6 +75,8 @@ impl Chore {
                     file.read_exact_at(&mut byte, 0).is_ok() && byte == [0]
                 })
             }
+            Self::Open => time_loop(times, || File::open(MANIFEST).is_ok()),
+            Self::Stat => time_loop(times, || fs::metadata(MANIFEST).is_ok_and(|it| it.is_file())),
             Self::ReadClock => {
                 let mut last = Instant::now();
                 time_loop(times, || std::mem::replace(&mut last, Instant::now()) <= last)

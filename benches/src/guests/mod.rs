@@ -62,7 +62,7 @@ impl Route {
 
     pub const fn sandbox(self) -> Sandbox {
         let sandbox =
-            Sandbox::named(self.name()).max_message(6 * GIB).allow_read(&[bodies::ZEROES]);
+            Sandbox::named(self.name()).max_message(6 * GIB).allow_read(&[bodies::MANIFEST]);
         match self {
             Self::Readable => sandbox.backend(Backend::Mpk).host_memory(HostMemory::Readable),
             Self::Hidden => sandbox.backend(Backend::Mpk),

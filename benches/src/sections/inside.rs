@@ -23,6 +23,7 @@ pub fn run(run: &mut Run) {
         race(&format!("`malloc` and `free`, {}", size_label(size)), Chore::Malloc(size))
     });
     let system_calls = [race("`getuid`", Chore::GetUid), race("`pread`", Chore::ReadFile)];
+    let paths = [race("`open` and `close`", Chore::Open), race("`stat`", Chore::Stat)];
     let clock = race("clock read", Chore::ReadClock);
 
     for route in Route::MAIN.map(Route::name) {
@@ -42,10 +43,10 @@ pub fn run(run: &mut Run) {
     run.target(&format!("{hidden}, clock read ÷ direct"), clock.ratio(hidden, DIRECT), AtMost(4.0));
 
     mallocs[0].published = Some("SDRaD-FFI 1.49× direct, over all sizes");
-    let rows = mallocs.into_iter().chain(system_calls).chain([clock]).collect();
+    let rows = mallocs.into_iter().chain(system_calls).chain(paths).chain([clock]).collect();
     let note = format!(
         "Each is a loop within one call, or in a new process for \"direct\". \
-         `pread` takes one byte from `{ZEROES}`."
+         `pread` takes one byte from `{ZEROES}`. `open` and `stat` name a granted file."
     );
     run.table(Table::times("Inside a guest", rows, &note));
 }
