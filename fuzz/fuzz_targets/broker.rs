@@ -35,7 +35,11 @@ static TREE: LazyLock<Tree> = LazyLock::new(|| {
     }
     let path: Box<Path> = top.join("g").canonicalize().unwrap().into();
     let paths = PathRules::new([(&*path, PathAccess::Read)], false);
-    Tree { granted: File::open(&path).unwrap(), policy: Policy { paths, ..Policy::default() }, path }
+    Tree {
+        granted: File::open(&path).unwrap(),
+        policy: Policy { paths, ..Policy::default() },
+        path,
+    }
 });
 
 struct Guest(FileState);

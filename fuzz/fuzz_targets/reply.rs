@@ -34,10 +34,14 @@ fn number(input: &mut Unstructured<'_>) -> arbitrary::Result<usize> {
     Ok(input.arbitrary::<usize>()? >> (input.arbitrary::<u8>()? % 64))
 }
 
-fn read_messages(mailbox: &Mailbox, size: usize, input: &mut Unstructured<'_>) -> arbitrary::Result<()> {
+fn read_messages(
+    mailbox: &Mailbox,
+    size: usize,
+    input: &mut Unstructured<'_>,
+) -> arbitrary::Result<()> {
     for _ in 0..input.int_in_range(0..=3)? {
         let (kind, flags, word): (u8, u16, usize) = input.arbitrary()?;
- let kind = u16::from(kind % 32);
+        let kind = u16::from(kind % 32);
         mailbox.post(Frame { kind, flags, word, offset: number(input)?, len: number(input)? });
         let frame = mailbox.frame();
         assert!(frame.kind().is_none_or(|known| known as u16 == kind));

@@ -105,11 +105,11 @@ impl Sandbox {
 
     /// Lets guests read these files, and all below these directories.
     ///
-    /// The paths are resolved when the sandbox starts. One that does not exist then grants nothing,
-    /// and [`report`](Self::report) lists it. A second call replaces the list.
+    /// A grant names a path, whatever is there now. One that does not exist at the start may be a
+    /// mistake, so [`report`](Self::report) lists it. A second call replaces the list.
     ///
-    /// Under `mpk`, a guest that closes a file drops the host's POSIX locks on it. So do not grant
-    /// a file that the host locks, such as its SQLite database.
+    /// Under `mpk`, a guest that closes a file can drop the host's POSIX locks on it. So do not
+    /// grant a file that the host locks, such as its SQLite database.
     #[must_use]
     pub const fn allow_read(mut self, paths: &'static [&'static str]) -> Self {
         self.settings.grants.read = paths;
@@ -117,6 +117,7 @@ impl Sandbox {
     }
 
     /// Like [`allow_read`](Self::allow_read), and lets guests create, change and delete there too.
+    /// They may set modes and times, but never a set-uid or set-gid bit.
     #[must_use]
     pub const fn allow_write(mut self, paths: &'static [&'static str]) -> Self {
         self.settings.grants.write = paths;

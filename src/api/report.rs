@@ -85,10 +85,7 @@ fn describe(sandbox: &Sandbox, active: &ActiveBackend) -> Vec<String> {
         grants.environment,
     ));
     if !policy.missing.is_empty() {
-        lines.push(format!(
-            "not granted, because they did not exist at the start: {:?}",
-            policy.missing
-        ));
+        lines.push(format!("granted, but missing at the start: {:?}", policy.missing));
     }
     lines.extend(concessions::describe(grants, active));
     if let Some(settings) = active.config.refusals.settings_to_add(grants) {

@@ -10,8 +10,8 @@ pub type Errno = i32;
 
 /// Marks a call as one that a worker's own supervisor issues, so that the filter lets it through.
 ///
-/// It travels in the sixth argument. It is no secret: whatever it lets through is harmless, or is
-/// held by Landlock as well.
+/// It travels in the sixth argument. It is no secret: whatever it lets through affects only the
+/// worker, or is checked by its host or its broker.
 pub const MARK: u32 = 0x5a4d_6a7e;
 
 /// Issues a system call and returns the kernel's own result: `-errno` on failure.
