@@ -38,17 +38,21 @@ pub fn carry_out(
     let [_, second, third, fourth, ..] = call.args;
     match which {
         SocketCall::SYS_bind => bind(call, caller),
-        SocketCall::SYS_sendmsg => send_message(call, second, third, caller),
+        SocketCall::SYS_sendmsg => send_message(call, second, third, caller).map(|(len, _)| len),
         SocketCall::SYS_sendmmsg => {
             let count = (third as u32 as usize).min(MOST_PARTS);
             for index in 0..count {
                 let header = second.wrapping_add(index * size_of::<libc::mmsghdr>());
-                let sent = send_message(call, header, fourth, caller).and_then(|len| {
-                    let place = header.wrapping_add(size_of::<libc::msghdr>());
-                    caller.write(place, &(len as u32).to_ne_bytes())
-                });
-                if let Err(errno) = sent {
-                    return if index == 0 { Err(errno) } else { Ok(index) };
+                let sent =
+                    send_message(call, header, fourth, caller).and_then(|(len, is_whole)| {
+                        let place = header.wrapping_add(size_of::<libc::msghdr>());
+                        caller.write(place, &(len as u32).to_ne_bytes()).map(|()| is_whole)
+                    });
+                match sent {
+                    Ok(true) => {}
+                    // The next would land in the middle of this one.
+                    Ok(false) => return Ok(index + 1),
+                    Err(errno) => return if index == 0 { Err(errno) } else { Ok(index) },
                 }
             }
             Ok(count)
@@ -92,12 +96,13 @@ fn read_words<const N: usize>(
 }
 
 /// Sends the bytes of the `msghdr` at `header` with one `sendto`, so that a datagram stays whole.
+/// Returns how many have gone, and whether that is all of them.
 fn send_message(
     call: &Syscall,
     header: usize,
     flags: usize,
     caller: &impl SocketCaller,
-) -> Result<usize, Errno> {
+) -> Result<(usize, bool), Errno> {
     let [name, name_len, parts, count, _, control_len] = read_words(caller, header)?;
     if name != 0 && name_len as u32 != 0 || control_len != 0 {
         return Err(refuse(call, caller));
@@ -113,16 +118,10 @@ fn send_message(
         let args = [call.args[0], address, len, flags, 0, 0];
         caller.forward(&Syscall { number: libc::SYS_sendto, args })
     };
-    if count == 1 {
-        return send(part(0)?);
-    }
-    let total = (0..count).try_fold(0, |total, index| {
-        part(index).map(|(_, len)| (total + len).min(LARGEST_GATHERED))
-    })?;
-    if total == 0 {
-        return send((0, 0));
-    }
-    caller.with_scratch(total, |scratch| {
+    let wanted = (0..count)
+        .try_fold(0usize, |sum, index| part(index).map(|(_, len)| sum.saturating_add(len)))?;
+    let total = wanted.min(LARGEST_GATHERED);
+    let gather_and_send = |scratch| {
         let mut filled = 0;
         for index in 0..count {
             // Another thread may have made it longer since.
@@ -131,7 +130,13 @@ fn send_message(
             filled += len;
         }
         send((scratch, filled))
-    })
+    };
+    let sent = match (count, total) {
+        (1, _) => send(part(0)?),
+        (_, 0) => send((0, 0)),
+        _ => caller.with_scratch(total, gather_and_send),
+    }?;
+    Ok((sent, sent >= wanted))
 }
 
 fn copy(caller: &impl GuestThread, from: usize, to: usize, len: usize) -> Result<(), Errno> {

@@ -136,6 +136,26 @@ both_backends!(
     }
 
     #[test]
+    fn no_message_follows_one_that_was_cut_short() {
+        sandboxes!(SB);
+        let send = |()| {
+            let ([near, far], half) = (pair(SOCK_STREAM).unwrap(), vec![0; 9 << 20]);
+            let reader = std::thread::spawn(move || {
+                let mut bytes = vec![0u8; 1 << 20];
+                while sys!(SYS_read, far, bytes.as_mut_ptr(), bytes.len()) != Ok(0) {}
+            });
+            let parts = [&half[..], &half, b"next"].map(IoSlice::new);
+            let mut messages = [&parts[..2], &parts[2..]].map(|it| message(&[], it, &[]));
+            let count = sys!(SYS_sendmmsg, near, messages.as_mut_ptr(), 2, 0).unwrap();
+            sys!(SYS_close, near).unwrap();
+            reader.join().unwrap();
+            (count, messages[0][7] == 2 * half.len())
+        };
+        let (count, is_first_whole) = SB.call(send, ()).unwrap();
+        assert_eq!(count, if is_first_whole { 2 } else { 1 });
+    }
+
+    #[test]
     fn a_pair_reaches_no_address() {
         let scratch = Scratch::new();
         let closed = Sandbox::named("closed").backend(BACKEND).allow_write(granted(&scratch));
