@@ -31,6 +31,7 @@ mod hardening;
 mod host_filters;
 mod host_limits;
 mod host_memory;
+mod host_resources;
 mod host_threads;
 mod interfaces;
 mod lifecycle;

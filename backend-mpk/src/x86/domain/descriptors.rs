@@ -4,7 +4,7 @@
 //! `epoll` needs to tell two numbers for one file apart.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use sandgate_core::os::Errno;
 use sandgate_core::policy::MAX_DESCRIPTORS;
@@ -36,6 +36,8 @@ pub struct Entry {
 pub struct DescriptorTable {
     pub locks: RecordLocks,
     entries: Vec<Option<Entry>>,
+    /// What has been closed, but may still be open for a call that waits.
+    in_calls: Vec<Weak<OpenFile>>,
     /// New numbers lie below this.
     pub limit: usize,
     has_network: bool,
@@ -45,7 +47,8 @@ impl DescriptorTable {
     pub fn new(has_network: bool) -> Self {
         let standard = [Target::EmptyInput, Target::Output(1), Target::Output(2)];
         let entries = standard.map(|target| Some(Entry { target, close_on_exec: false })).into();
-        Self { locks: RecordLocks::default(), entries, limit: MAX_DESCRIPTORS, has_network }
+        let (locks, in_calls) = Default::default();
+        Self { locks, entries, in_calls, limit: MAX_DESCRIPTORS, has_network }
     }
 
     fn files(&self) -> impl Iterator<Item = &Arc<OpenFile>> {
@@ -81,6 +84,10 @@ impl DescriptorTable {
         if number >= self.limit {
             return Err(libc::EBADF);
         }
+        self.in_calls.retain(|file| file.strong_count() != 0);
+        if self.in_calls.len() >= MAX_DESCRIPTORS {
+            return Err(libc::EMFILE);
+        }
         if number >= self.entries.len() {
             self.entries.resize(number + 1, None);
         }
@@ -89,6 +96,11 @@ impl DescriptorTable {
 
     pub fn remove(&mut self, number: i32) -> Result<Entry, Errno> {
         self.entries.get_mut(number as usize).and_then(Option::take).ok_or(libc::EBADF)
+    }
+
+    /// Counts a file that has left the table for as long as it takes one of the host's descriptors.
+    pub fn count_until_closed(&mut self, file: &Arc<OpenFile>) {
+        self.in_calls.push(Arc::downgrade(file));
     }
 
     /// The places of those numbers that have ever been open.
@@ -103,7 +115,8 @@ impl DescriptorTable {
 impl Clone for DescriptorTable {
     /// As after a fork, the copy has no record locks.
     fn clone(&self) -> Self {
-        Self { locks: RecordLocks::default(), entries: self.entries.clone(), ..*self }
+        let (locks, in_calls) = Default::default();
+        Self { locks, entries: self.entries.clone(), in_calls, ..*self }
     }
 }
 

@@ -15,6 +15,7 @@ mod syscall_sites;
 mod inspect;
 mod listing;
 mod mailbox;
+mod pieces;
 mod remap;
 mod wipe;
 #[allow(unsafe_code)] // copies a snapshot back
@@ -63,6 +64,8 @@ pub struct AddressSpace {
     brk: usize,
     /// What has been mapped, unmapped or protected since the snapshot.
     changed: Regions,
+    /// What the kernel keeps apart from its neighbours, though `regions` may not.
+    pieces: Regions,
     /// What the snapshot holds that a fork would wipe.
     wiped_on_fork: Regions,
     /// Whether the program is still being loaded, so that its code comes from the host's own files.
@@ -97,6 +100,7 @@ impl AddressSpace {
             heap_start,
             brk: heap_start,
             changed: Regions::default(),
+            pieces: Regions::default(),
             wiped_on_fork: Regions::default(),
             loading: true,
             has_shared_memory: false,
@@ -152,6 +156,7 @@ impl AddressSpace {
 
     fn reserve_again(&mut self, range: &Range<usize>) -> Result<(), Errno> {
         self.arena.clear(range)?;
+        self.pieces.remove(range);
         self.meter.as_ref().inspect(|meter| meter.unmapped(range));
         self.record_wiped(range, false);
         Ok(())
@@ -176,7 +181,8 @@ impl AddressSpace {
     }
 
     fn record_change(&mut self, range: &Range<usize>) -> Result<(), Errno> {
-        if self.regions.all().len().max(self.changed.all().len()) >= MOST_REGIONS {
+        let tables = [&self.regions, &self.changed, &self.pieces];
+        if tables.iter().any(|table| table.all().len() >= MOST_REGIONS) {
             return Err(libc::ENOMEM);
         }
         self.changed.set(Region {
@@ -258,7 +264,7 @@ impl AddressSpace {
             } else if self.is_jit_code(&Region { protection, ..region.clone() }) {
                 // It is no longer the code of its file, which is all that may be patched or named.
                 if matches!(region.backing, Backing::File { shared: false, .. }) {
-                    region.backing = Backing::Anonymous;
+                    self.count_as_anonymous(&mut region)?;
                 }
                 apply(self, &mut region, protection)?;
             } else if region.protection & libc::PROT_EXEC == 0 {

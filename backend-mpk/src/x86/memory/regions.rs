@@ -119,6 +119,12 @@ impl Regions {
         self.0.splice(joined, [region]);
     }
 
+    /// Puts `region` in place of whatever was there, and joins it to nothing.
+    pub fn set_apart(&mut self, region: Region) {
+        self.remove(&region.range);
+        self.0.insert(self.indices(&region.range).start, region);
+    }
+
     /// The lowest place in `area` for `size` bytes, with an unmapped page on each side.
     pub fn find_free(
         &self,

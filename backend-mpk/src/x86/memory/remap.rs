@@ -59,7 +59,9 @@ impl AddressSpace {
                 self.arena.move_file(&old.range, new, shared)
             }
             _ => {
+                self.require_room_for_piece()?;
                 self.map(new, old.protection, None)?;
+                self.record_move(&old.range, new.start);
                 self.arena.move_pages(&old.range, new.start)
             }
         };

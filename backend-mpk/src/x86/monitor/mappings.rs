@@ -15,7 +15,7 @@ use super::advice::advise;
 use super::ranges::{is_low, own_range, pages, require_mapped};
 use super::remap::remap;
 use crate::elf::PAGE;
-use crate::x86::memory::regions::{Backing, Region};
+use crate::x86::memory::regions::Backing;
 use crate::x86::memory::{AddressSpace, FileSource};
 
 const MAP_DROPPABLE: i32 = 8;
@@ -78,7 +78,7 @@ impl Monitor<'_> {
         // Linux gets as far as the first gap.
         let mapped = space.regions.up_to_gap(&range);
         if protection & PROT_EXEC != 0 && self.policy().is_some() {
-            count_as_generated(space, &mapped);
+            count_as_generated(space, &mapped)?;
         }
         if !mapped.is_empty() {
             space.protect(&mapped, protection & PROTECTIONS)?;
@@ -176,13 +176,14 @@ fn unmap(space: &mut AddressSpace, call: &Syscall) -> SyscallResult {
 
 /// A private page of a file may have been written since it was mapped. So one that becomes code
 /// only now counts as generated, and may not hold the gadgets that a library may.
-fn count_as_generated(space: &mut AddressSpace, range: &Range<usize>) {
-    for region in space.regions.within(range) {
+fn count_as_generated(space: &mut AddressSpace, range: &Range<usize>) -> Result<(), Errno> {
+    for mut region in space.regions.within(range) {
         // A file that the guest can change keeps its name, and is refused by it.
         let is_fixed = matches!(&region.backing,
             Backing::File { path, shared: false, .. } if !space.can_change(path));
         if is_fixed && region.protection & PROT_EXEC == 0 {
-            space.regions.set(Region { backing: Backing::Anonymous, ..region });
+            space.count_as_anonymous(&mut region)?;
         }
     }
+    Ok(())
 }

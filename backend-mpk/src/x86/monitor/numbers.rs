@@ -212,6 +212,9 @@ impl Monitor<'_> {
         for entry in entries {
             if let Target::Own(file) = entry.target {
                 self.release_record_locks(&file);
+                if Arc::strong_count(&file) > 1 {
+                    lock(&self.domain.descriptors).count_until_closed(&file);
+                }
             }
         }
     }

@@ -55,19 +55,14 @@ impl From<PlainSiginfo> for Record {
 }
 
 impl Monitor<'_> {
-    /// The descriptor with this real number, if the call holds it.
-    fn held_descriptor(&self, real: i32) -> Result<Arc<OpenFile>, Errno> {
-        let held = self.held.borrow();
-        held.iter().find(|it| it.number() == real as usize).cloned().ok_or(libc::EINVAL)
-    }
-
     /// `real` is -1 for a new one.
     pub(super) fn signalfd(&self, real: i32, mask: u64, flags: i32) -> Result<usize, Errno> {
         if flags & !(libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) != 0 {
             return Err(libc::EINVAL);
         }
         if real != -1 {
-            self.signals().set_reader_mask(self.held_descriptor(real)?.as_fd(), mask)?;
+            let file = self.held_file(real as usize)?;
+            self.signals().set_reader_mask(file.as_fd(), mask)?;
             let mut open = self.open_descriptors().into_iter();
             let found = open.find(|(_, descriptor)| descriptor.number() == real as usize);
             return found.map(|(number, _)| number).ok_or(libc::EBADF);
@@ -104,7 +99,7 @@ impl Monitor<'_> {
         if !matches!(call.number, libc::SYS_read | libc::SYS_readv) || size == 0 {
             return Err(libc::EINVAL);
         }
-        let descriptor = self.held_descriptor(self.hold_own(number as i32)? as i32)?;
+        let descriptor = self.held_file(self.hold_own(number as i32)?)?;
         let mask = self.signals().reader_mask(descriptor.as_fd())?;
         // A read may always return less, so the first buffer will do.
         let [address, size] = if call.number == libc::SYS_read {
