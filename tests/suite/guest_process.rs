@@ -81,6 +81,19 @@ fn work_for(length: Duration) {
     while now() - start < length {}
 }
 
+fn sleep_on(clock: i32, flags: i32, time: Duration) -> Answer {
+    let time = [time.as_secs(), time.subsec_nanos().into()];
+    let args = [clock as usize, flags as usize, time.as_ptr() as usize];
+    system_call(libc::SYS_clock_nanosleep, &args)
+}
+
+/// Starts a thread that uses processor time until the result is dropped.
+fn keep_busy() -> mpsc::Sender<()> {
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || while receiver.try_recv() == Err(mpsc::TryRecvError::Empty) {});
+    sender
+}
+
 both_backends!(
     #[test]
     fn glibc_knows_the_stack_of_each_thread() {
@@ -295,6 +308,45 @@ both_backends!(
             let used = after[index] - before[index];
             assert!((threads * WORK..20 * WORK).contains(&used), "{index}: {used:?}");
         }
+    }
+
+    #[test]
+    fn a_sleep_on_processor_time_waits_for_the_guests_own() {
+        const WORK: Duration = Duration::from_millis(30);
+        sandboxes!(SB.timeout(Duration::from_secs(60)));
+        let _busy = keep_busy();
+        let sleep = |flags: i32| {
+            let used = || time_on(libc::CLOCK_PROCESS_CPUTIME_ID).unwrap();
+            let (start, _busy) = (used(), keep_busy());
+            let time = if flags == 0 { WORK } else { start + WORK };
+            sleep_on(libc::CLOCK_PROCESS_CPUTIME_ID, flags, time).map(|_| used() - start >= WORK)
+        };
+        for flags in [0, libc::TIMER_ABSTIME] {
+            assert_eq!(SB.call(sleep, flags).unwrap(), Ok(true), "{flags}");
+        }
+        let on_other_clock = |clock| sleep_on(clock, libc::TIMER_ABSTIME, Duration::from_nanos(1));
+        let hosts = clock_of_thread(std::process::id() as i32);
+        assert_eq!(SB.call(on_other_clock, hosts).unwrap(), Err(EINVAL));
+        assert!(SB.call(on_other_clock, libc::CLOCK_BOOTTIME_ALARM).unwrap().is_err());
+    }
+
+    #[test]
+    fn the_hosts_work_between_calls_does_not_run_a_guests_timer_down() {
+        const LENGTH: Duration = Duration::from_millis(200);
+        const TIMER: usize = libc::ITIMER_PROF as usize;
+        sandboxes!(SB);
+        let arm = |()| {
+            let schedule = [0, 0, 0, LENGTH.as_micros() as u64];
+            system_call(libc::SYS_setitimer, &[TIMER, schedule.as_ptr() as usize])
+        };
+        let is_armed = |()| {
+            let mut schedule = [0u64; 4];
+            system_call(libc::SYS_getitimer, &[TIMER, schedule.as_mut_ptr() as usize]).unwrap();
+            schedule != [0; 4]
+        };
+        SB.call(arm, ()).unwrap().unwrap();
+        work_for(2 * LENGTH);
+        assert!(SB.call(is_armed, ()).unwrap());
     }
 
     #[test]

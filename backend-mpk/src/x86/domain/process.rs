@@ -79,10 +79,26 @@ impl Process {
         time.of_ended_threads + running.sum::<Duration>()
     }
 
+    /// Leaves out of the main thread's time what the host has done since [`end_turn`](Self::end_turn).
+    pub fn start_turn(&self, host_thread: i32) {
+        let mut time = lock(&self.time);
+        if time.last_reading.is_some() {
+            time.last_reading = time_of_thread(host_thread).map(|now| (host_thread, now));
+        }
+    }
+
+    /// Brings the main thread's time up to date, if it has ever been asked for.
+    pub fn end_turn(&self, host_thread: i32) {
+        if lock(&self.time).last_reading.is_some() {
+            self.time_of_main_thread(host_thread);
+        }
+    }
+
     /// The processor time of the main thread, which `host_thread` is running, or none if that is 0.
     ///
     /// Reading a clock at each call would cost more than the call. So this counts from one reading
-    /// to the next on the same host thread, with whatever the host did there in between.
+    /// to the next on the same host thread, with whatever the host did there in between. Only a
+    /// guest that may have timers pays for a reading at each end of its turns.
     pub fn time_of_main_thread(&self, host_thread: i32) -> Duration {
         let mut time = lock(&self.time);
         if let Some(now) = (host_thread != 0).then(|| time_of_thread(host_thread)).flatten() {

@@ -28,6 +28,7 @@ mod timers;
 mod signal_calls;
 mod futexes;
 mod sockets;
+mod sleeps;
 mod threads;
 mod waiting;
 #[allow(unsafe_code)] // enters the guest

@@ -6,7 +6,7 @@ use sandgate_core::fault::Termination;
 use sandgate_core::os::lock;
 use sandgate_core::os::threads::{sleep, spawn_with_stack};
 use sandgate_core::policy::action::ThreadCall;
-use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallError, SyscallResult};
+use sandgate_core::policy::supervise::{Syscall, SyscallError, SyscallResult};
 
 use super::{Monitor, ThreadOutcome, serve_syscalls};
 use crate::x86::domain::{Domain, KICK_INTERVAL, TerminationRecord};
@@ -28,7 +28,7 @@ impl Monitor<'_> {
         context: &GuestContext,
     ) -> SyscallResult {
         use ThreadCall as T;
-        let [first, second, third, fourth, ..] = call.args;
+        let [first, second, ..] = call.args;
         let process_id = self.domain.process_id.get() as usize;
         match which {
             // The main thread moves between host threads, so it has the process's id, as usual.
@@ -45,11 +45,8 @@ impl Monitor<'_> {
             T::SYS_futex => Ok(self.serve_futex(call)?),
             T::SYS_clone if first as i32 & libc::CLONE_THREAD == 0 => Err(libc::EPERM.into()),
             T::SYS_clone => self.spawn(call, site, context),
-            T::SYS_nanosleep => self.sleep(libc::CLOCK_MONOTONIC, first, second),
-            T::SYS_clock_nanosleep if second as i32 & libc::TIMER_ABSTIME == 0 => {
-                self.sleep(first as i32, third, fourth)
-            }
-            T::SYS_clock_nanosleep => Ok(self.forward(call)?),
+            T::SYS_nanosleep => Ok(self.sleep(libc::CLOCK_MONOTONIC, first, second)?),
+            T::SYS_clock_nanosleep => Ok(self.sleep_on_clock(call)?),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Serves the calls that wait for time to pass or for descriptors.
+//! Serves the calls that wait for descriptors.
 //!
 //! The host's signals must not cut a wait short, and a guest's signal mask must not reach the kernel.
 
@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use bytemuck::Zeroable;
 use sandgate_core::os::Errno;
 use sandgate_core::policy::MAX_DESCRIPTORS;
-use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallResult};
+use sandgate_core::policy::supervise::{GuestThread, Syscall};
 
 use super::Monitor;
 use super::numbers::{CLOSED, Real};
-use crate::x86::sys::wait::{self, PollEntry, SelectSets, time_on};
+use crate::x86::sys::wait::{self, PollEntry, SelectSets};
 
 /// What a guest may wait for on the host's streams. Input at a terminal is the host's business.
 const OUTPUT_EVENTS: i16 = libc::POLLOUT | libc::POLLWRNORM | libc::POLLWRBAND;
@@ -23,23 +23,6 @@ pub(super) fn milliseconds(count: usize) -> Option<Duration> {
 }
 
 impl Monitor<'_> {
-    /// Sleeps for the length of time at `address`. If it is interrupted, the rest goes to `rest_at`.
-    ///
-    /// It aims at a point in time. What the kernel says is left after a signal includes the timer
-    /// slack, and grows if signals are frequent.
-    pub(super) fn sleep(&self, clock: i32, address: usize, rest_at: usize) -> SyscallResult {
-        let length = self.read_time(address, 1)?.ok_or(libc::EFAULT)?;
-        // Setting the date does not change a length of time.
-        let clock = if clock == libc::CLOCK_REALTIME { libc::CLOCK_MONOTONIC } else { clock };
-        let end = time_on(clock)?.saturating_add(length);
-        let result = self.uninterrupted(|| wait::sleep_until(clock, end));
-        if result == Err(libc::EINTR) {
-            let rest = end.saturating_sub(time_on(clock)?);
-            self.write_unless_null(rest_at, &[rest.as_secs(), rest.subsec_nanos().into()])?;
-        }
-        Ok(result?)
-    }
-
     pub(super) fn epoll_wait(
         &self,
         descriptor: usize,

@@ -90,7 +90,8 @@ impl Domain {
 
     fn run_courier(&self) {
         let (signals, mut state) = (&self.signals, lock(&self.signals.state));
-        while signals.has_courier.load(SeqCst) {
+        // The threads of a guest that has been stopped need the lock to leave.
+        while signals.has_courier.load(SeqCst) && !self.is_stopped() {
             let mut rest = state.expire_timers(self).unwrap_or(Duration::MAX);
             state.rung.clear();
             for (key, thread) in &state.threads {
@@ -115,6 +116,7 @@ impl Domain {
 
     /// Makes this thread the one that runs the main thread. Returns whether signals wait for it.
     pub fn arrive(&self, thread: i32) -> bool {
+        self.process.start_turn(thread);
         // A sender either sees the thread, or has rung the bell before it is read here.
         self.calling_thread.store(thread, SeqCst);
         self.signals.main_bell.load(SeqCst)
@@ -123,8 +125,10 @@ impl Domain {
     /// Undoes [`arrive`](Self::arrive). No nudge is left to interrupt the host's own system calls.
     #[inline]
     pub fn depart(&self) {
+        let thread = self.calling_thread.load(Relaxed);
         self.calling_thread.store(0, Relaxed);
         if self.signals.has_courier() {
+            self.process.end_turn(thread);
             let _no_nudge_is_under_way = lock(&self.signals.state);
             if self.signals.has_nudged_caller.load(Relaxed) {
                 self.signals.has_nudged_caller.store(false, Relaxed);

@@ -28,8 +28,8 @@ impl Clock {
         }
     }
 
-    /// How long the courier may sleep if `left` remains on this clock.
-    fn patience(self, left: Duration) -> Duration {
+    /// How long to sleep before the next look, if `left` remains on this clock.
+    pub fn patience(self, left: Duration) -> Duration {
         match self {
             Self::System(libc::CLOCK_MONOTONIC) => left,
             // The others can jump.
