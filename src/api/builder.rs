@@ -108,6 +108,9 @@ impl Sandbox {
     /// A grant names a path, whatever is there now. One that does not exist at the start may be a
     /// mistake, so [`report`](Self::report) lists it. A second call replaces the list.
     ///
+    /// A grant does not follow a link that lies in a writable path, since a guest could have put it
+    /// there. Grant the link's target instead.
+    ///
     /// Under `mpk`, a guest that closes a file can drop the host's POSIX locks on it. So do not
     /// grant a file that the host locks, such as its SQLite database.
     #[must_use]

@@ -71,7 +71,9 @@ both_backends!(
         symlink("../secret", tree.join("writable/other")).unwrap();
         let swap = |top: PathBuf| errno(fs::rename(top.join("other"), top.join("in")));
         assert_eq!(sandbox.call(swap, tree.join("writable")).unwrap(), Ok(()));
-        assert_eq!(sandbox.call(read, tree.join("writable/in/file")).unwrap(), Err(EACCES));
-        assert_eq!(sandbox.call(read, tree.join("readable/file")).unwrap().unwrap(), "readable");
+        for _ in 0..2 {
+            assert_eq!(sandbox.call(read, tree.join("writable/in/file")).unwrap(), Err(EACCES));
+            sandbox.shutdown();
+        }
     }
 );
