@@ -255,4 +255,33 @@ both_backends!(
         assert_eq!(fs::read(scratch.join("a")).unwrap(), b"guest");
         assert!(!sandbox.call(|path| path.exists(), hidden.to_owned()).unwrap());
     }
+
+    #[test]
+    fn a_granted_path_that_is_missing_is_made_in_the_real_one() {
+        let path = Path::new("/tmp").join(format!("{}-{BACKEND}-granted", unique_name()));
+        let sandbox = Sandbox::named("missing").backend(BACKEND).temp_dir(SIZE);
+        let sandbox = leaked(sandbox.allow_write(granted(&path)));
+        lease!(*sandbox);
+        write_in(sandbox, &path);
+        let written = fs::read(&path);
+        fs::remove_file(&path).unwrap();
+        assert_eq!(written.unwrap(), b"guest");
+        assert!(listing(sandbox).is_empty());
+    }
+
+    #[test]
+    fn no_hard_link_leads_in_or_out() {
+        on_each_storage!();
+        let scratch = Scratch::new();
+        let sandbox = Sandbox::named("links").backend(BACKEND).temp_dir(SIZE).allow_links();
+        let sandbox = leaked(sandbox.allow_write(granted(&scratch)));
+        lease!(*sandbox);
+        let link = |real: PathBuf| {
+            [(&*real, Path::new("/tmp")), (Path::new("/tmp"), &*real)].map(|(from, to)| {
+                fs::write(from.join("file"), "").unwrap();
+                fs::hard_link(from.join("file"), to.join("link")).map_err(|it| it.raw_os_error())
+            })
+        };
+        assert_eq!(sandbox.call(link, scratch.to_owned()).unwrap(), [Err(Some(libc::EXDEV)); 2]);
+    }
 );

@@ -2,13 +2,14 @@
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
+use sandgate_core::os::descriptor::Descriptor;
 
 use crate::protocol::broker::ToWorker;
 use crate::wait;
@@ -36,6 +37,18 @@ impl Channel {
         let (head, bytes) = message.to_parts();
         let parts = [IoSlice::new(&head), IoSlice::new(bytes)];
         retry_on_intr(|| net::sendmsg(&self.0, &parts, &mut rights, SendFlags::NOSIGNAL)).map(drop)
+    }
+
+    /// Answers an `open`.
+    pub fn send_file(&self, file: std::result::Result<Descriptor, i32>) -> Result<()> {
+        match file {
+            Ok(file) => {
+                self.send(ToWorker::File, Some(file.as_fd()))?;
+                drop(file);
+                self.send(ToWorker::Closed, None)
+            }
+            Err(errno) => self.send(ToWorker::Failed(errno), None),
+        }
     }
 
     /// Ends the traffic both ways. Returns whether messages may be left, which may hold descriptors.

@@ -4,24 +4,19 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::Arc;
 
-use sandgate_core::os::descriptor::Descriptor;
-use sandgate_core::os::{Errno, threads};
+use rustix::fs::{PROC_SUPER_MAGIC, fstatfs};
+use sandgate_core::os::{Errno, paths};
 use sandgate_core::policy::Policy;
-use sandgate_core::policy::files::{self, Answer, FileClient, FileState, Lent, WaitingOpen};
+use sandgate_core::policy::files::{self, Answer, FileClient, FileState, Lent, MOST_VIEW_BYTES};
 use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::SyscallError;
 
 use super::channel::Channel;
+use super::waiting::WaitingOpens;
 use crate::protocol::broker::{
     ENCLOSURES_SIZE, Enclosed, Enclosures, MAPS, ToWorker, parse_request,
 };
-
-/// Each takes a thread, which waits on if the guest gives up.
-const MOST_WAITING_OPENS: usize = 64;
-/// Linux allows 65530 mappings by default, and few of their lines are long.
-const LARGEST_MAPS: u64 = 64 << 20;
 
 pub struct Client<'a> {
     pub channel: Channel,
@@ -31,13 +26,13 @@ pub struct Client<'a> {
     pub state: FileState,
     /// What the worker has lent for the request in progress.
     pub lent: RefCell<Vec<(i32, Enclosed, Option<OwnedFd>)>>,
-    /// Each waiting open has a copy.
-    pub waiting: Arc<()>,
+    pub waiting: WaitingOpens,
 }
 
 impl Client<'_> {
     /// Returns `None` if the worker has gone, or has sent what its supervisor never would.
-    pub fn serve_next(&self, buffer: &mut [u8]) -> Option<()> {
+    pub fn serve_next(&mut self, buffer: &mut [u8]) -> Option<()> {
+        self.waiting.tend_until_input_on(&self.channel);
         let (message, descriptors) = self.channel.receive(buffer).ok()?;
         let (enclosures, request) = parse_request(message)?;
         self.accept(enclosures, descriptors)?;
@@ -48,9 +43,9 @@ impl Client<'_> {
             Ok(Answer::Value(value, bytes)) => {
                 self.channel.send(ToWorker::Value(value, &bytes), None)
             }
-            Ok(Answer::File(file)) => send_file(&self.channel, Ok(file)),
+            Ok(Answer::File(file)) => self.channel.send_file(Ok(file)),
             Ok(Answer::Duplicate(number)) => self.channel.send(ToWorker::Duplicate(number), None),
-            Ok(Answer::Waiting(fifo)) => match self.open_later(fifo) {
+            Ok(Answer::Waiting(fifo)) => match self.waiting.start(fifo) {
                 Ok(socket) => self.channel.send(ToWorker::Later, Some(socket.as_fd())),
                 Err(_) => self.channel.send(ToWorker::Failed(libc::ENFILE), None),
             },
@@ -92,30 +87,6 @@ impl Client<'_> {
             (_, _, descriptor) => work(descriptor.as_ref()),
         }
     }
-
-    /// The other end may be opened by the worker's next request, so this must not wait.
-    fn open_later(&self, fifo: WaitingOpen) -> io::Result<OwnedFd> {
-        if Arc::strong_count(&self.waiting) > MOST_WAITING_OPENS {
-            return Err(io::ErrorKind::QuotaExceeded.into());
-        }
-        let ((channel, theirs), count) = (Channel::new()?, Arc::clone(&self.waiting));
-        threads::spawn_with_stack(c"sandgate fifo", 128 << 10, move || {
-            let _ = send_file(&channel, fifo.open());
-            drop(count);
-        })?;
-        Ok(theirs)
-    }
-}
-
-fn send_file(channel: &Channel, file: Result<Descriptor, Errno>) -> rustix::io::Result<()> {
-    match file {
-        Ok(file) => {
-            channel.send(ToWorker::File, Some(file.as_fd()))?;
-            drop(file);
-            channel.send(ToWorker::Closed, None)
-        }
-        Err(errno) => channel.send(ToWorker::Failed(errno), None),
-    }
 }
 
 impl FileClient for Client<'_> {
@@ -141,13 +112,25 @@ impl FileClient for Client<'_> {
         let read = |list: &OwnedFd| -> io::Result<_> {
             let (mut list, mut text) = (File::from(list.try_clone()?), Vec::new());
             list.rewind()?;
-            list.take(LARGEST_MAPS).read_to_end(&mut text).map(|_| text)
+            list.take(MOST_VIEW_BYTES as u64 + 1).read_to_end(&mut text).map(|_| text)
         };
-        self.with_lent(MAPS, |list| read(list.ok_or(libc::EIO)?).map_err(|_| libc::EIO))
+        // The copies of any other file would be memory that nothing bounds.
+        let is_list = |list: &&OwnedFd| {
+            fstatfs(list).is_ok_and(|it| it.f_type == PROC_SUPER_MAGIC)
+                && paths::location(list.as_raw_fd() as usize).is_ok_and(|it| it.ends_with("maps"))
+        };
+        self.with_lent(MAPS, |list| {
+            read(list.filter(is_list).ok_or(libc::EIO)?).map_err(|_| libc::EIO)
+        })
     }
 
     fn id(&self) -> i32 {
         self.worker_id
+    }
+
+    /// A worker's end does not wait for its broker.
+    fn is_stopped(&self) -> bool {
+        false
     }
 
     fn fatal_calls(&self) -> &[i64] {

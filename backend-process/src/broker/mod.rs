@@ -5,6 +5,7 @@
 //! capabilities, and runs none of the program's code.
 
 mod channel;
+mod waiting;
 mod client;
 #[allow(unsafe_code)] // has a signal handler
 mod start;

@@ -12,6 +12,7 @@ use sandgate_core::policy::files::FileState;
 
 use super::channel::Channel;
 use super::client::Client;
+use super::waiting::GIVE_UP;
 use crate::protocol::broker::LARGEST_MESSAGE;
 use crate::sys::signal_frame::SignalFrame;
 use crate::sys::signals::{self, SignalHandler};
@@ -40,16 +41,25 @@ fn serve(config: &BrokerConfig, channel: Channel, worker_id: i32) -> Option<()> 
     if policy.temp_bytes.is_some() {
         signals::set_handler::<FinishSoon>(Signal::SIGTERM, SaFlags::empty()).ok()?;
     }
+    signals::set_handler::<Interrupt>(GIVE_UP, SaFlags::empty()).ok()?;
     let directory = paths::open(CWD, c".", libc::O_PATH, 0)
         // It takes no right to search the directory.
         .or_else(|_| paths::open(CWD, c"/proc/thread-self/cwd", libc::O_PATH, 0));
     let state = FileState::new(policy, directory.ok()?.into(), || exit_now(OVERRUN));
     let (lent, waiting) = Default::default();
-    let client = Client { channel, worker_id, policy, fatal_calls, state, lent, waiting };
+    let mut client = Client { channel, worker_id, policy, fatal_calls, state, lent, waiting };
     let mut buffer = vec![0; LARGEST_MESSAGE];
     loop {
         client.serve_next(&mut buffer)?;
     }
+}
+
+/// Only makes a system call return.
+struct Interrupt;
+
+// SAFETY: it does nothing.
+unsafe impl SignalHandler for Interrupt {
+    fn handle(_: i32, _: &mut SignalFrame) {}
 }
 
 /// Leaves a broker whose worker has gone the time to delete its `/tmp`.

@@ -17,8 +17,8 @@ use nix::poll::PollFlags;
 use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, socketpair};
 use nix::unistd;
 use rustix::fs::{OFlags, fcntl_getfl};
-use sandgate_core::host::MemoryFiles;
 use sandgate_core::os::Errno;
+use sandgate_core::os::memory_files::MemoryFiles;
 use sandgate_core::os::threads::{self, Thread};
 
 use super::output_pipes::OutputPipes;

@@ -10,7 +10,8 @@ use nix::sys::time::TimeValLike;
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
 use sandgate_core::fault::{Cause, Outcome};
-use sandgate_core::host::{Control, MemoryFiles};
+use sandgate_core::host::Control;
+use sandgate_core::os::memory_files::MemoryFiles;
 
 use super::connection::ServerConnection;
 use super::memory_usage::MemorySampler;

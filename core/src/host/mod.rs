@@ -5,13 +5,11 @@ mod backend;
 mod diagnosis;
 mod events;
 pub mod required_calls;
-mod memory_files;
 #[allow(unsafe_code)] // copies a buffer for a forked child
 mod shared_memory;
 
 pub use backend::{Backend, Config, Control, Instance};
 pub use diagnosis::diagnose;
 pub use events::warn_of_lost_lock;
-pub use memory_files::{MemoryFiles, memory_file};
 pub use refusals::{GuestRefusals, Refusal, RefusalLog};
 pub use shared_memory::{SharedMemory, without_copies};

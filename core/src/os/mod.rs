@@ -34,6 +34,7 @@ pub mod seccomp;
 pub mod tmpfs;
 #[allow(unsafe_code, reason = "commands of `fcntl` that no crate wraps")]
 pub mod lease;
+pub mod memory_files;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

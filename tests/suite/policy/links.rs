@@ -113,4 +113,54 @@ both_backends!(
         let inside = sandbox.call(publish, tree.join("writable")).unwrap();
         assert_eq!(inside, publish(tree.join("secret")));
     }
+
+    #[test]
+    fn an_interrupted_open_of_a_fifo_leaves_no_reader_behind() {
+        extern "C" fn do_nothing(_: i32) {}
+        tree!(tree, sandbox);
+        let give_up_often = |path: PathBuf| {
+            // SAFETY: all zeros are a valid action, and the handler does nothing.
+            unsafe {
+                let mut action: libc::sigaction = std::mem::zeroed();
+                action.sa_sigaction = do_nothing as *const () as usize;
+                libc::sigaction(libc::SIGALRM, &action, std::ptr::null_mut());
+            }
+            let tick_every = |micros: i64| {
+                let timer = [0, micros, 0, micros];
+                system_call(libc::SYS_setitimer, &[0, timer.as_ptr() as usize]).unwrap();
+            };
+            tick_every(5000);
+            let mut opens = (0..100).map(|_| at(libc::SYS_openat, &path, &[]));
+            let other = opens.find(|result| *result != Err(libc::EINTR));
+            tick_every(0);
+            (other, at(libc::SYS_openat, &path, &[(libc::O_WRONLY | libc::O_NONBLOCK) as usize]))
+        };
+        make_fifo(&tree.join("writable/fifo")).unwrap();
+        let results = sandbox.call(give_up_often, tree.join("writable/fifo")).unwrap();
+        assert_eq!(results, (None, Err(libc::ENXIO)));
+    }
+
+    #[test]
+    fn a_loop_of_long_links_ends_long_before_a_timeout() {
+        tree!(tree, sandbox.timeout(Duration::from_secs(30)));
+        let round = tree.join("writable/round");
+        symlink(format!("round{}", "/a".repeat(2040)), &round).unwrap();
+        let read_often = |path: PathBuf| (0..20).all(|_| read(path.clone()) == Err(ELOOP));
+        assert!(sandbox.call(read_often, round).unwrap());
+    }
+
+    #[test]
+    fn what_another_user_has_left_in_a_shared_directory_is_used_as_outside() {
+        tree!(tree, sandbox);
+        let top = tree.join("writable");
+        fs::set_permissions(&top, Permissions::from_mode(0o1777)).unwrap();
+        fs::set_permissions(top.join("file"), Permissions::from_mode(0o666)).unwrap();
+        symlink("file", top.join("link")).unwrap();
+        for name in ["file", "link"] {
+            // Only root can give them away.
+            let _ = std::os::unix::fs::lchown(top.join(name), Some(54321), None);
+        }
+        let attempt = |top: PathBuf| (write(top.join("file")), read(top.join("link")));
+        assert_eq!(sandbox.call(attempt, top.clone()).unwrap(), attempt(top));
+    }
 );

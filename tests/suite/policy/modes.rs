@@ -160,4 +160,36 @@ both_backends!(
         assert_eq!(sandbox.call(open, tree.join("readable/file")).unwrap(), Err(EACCES));
         assert!(sandbox.call(open, tree.join("writable/file")).unwrap().is_ok());
     }
+
+    #[test]
+    fn a_file_loses_its_capabilities_when_it_is_opened_for_writing() {
+        tree!(tree, sandbox);
+        chmod((tree.join("writable/file"), 0o755)).unwrap();
+        let path = c_path(&tree.join("writable/file"));
+        let attribute = [path.as_ptr() as usize, c"security.capability".as_ptr() as usize, 0, 0];
+        let record = [0x0200_0000u32, 1 << 13, 0, 0, 0];
+        let set = [attribute[0], attribute[1], record.as_ptr() as usize, size_of_val(&record)];
+        // Only root can give it any.
+        if system_call(libc::SYS_setxattr, &set).is_ok() {
+            let open = |path: PathBuf| errno(File::options().write(true).open(path)).map(drop);
+            assert_eq!(sandbox.call(open, tree.join("writable/file")).unwrap(), Ok(()));
+            assert_eq!(system_call(libc::SYS_getxattr, &attribute), Err(libc::ENODATA));
+        }
+    }
+
+    #[test]
+    fn an_acl_does_not_open_a_set_id_file_to_others() {
+        tree!(tree, sandbox);
+        chmod((tree.join("writable/file"), 0o4700)).unwrap();
+        let open_to_all = |path: PathBuf| {
+            // A version, and then all rights for the owner, the group and the others.
+            let acl = [2u32, 0x7_0001, !0, 0x7_0004, !0, 0x7_0020, !0];
+            let (path, name) = (c_path(&path), c"system.posix_acl_access".as_ptr() as usize);
+            let args = [path.as_ptr() as usize, name, acl.as_ptr() as usize, size_of_val(&acl)];
+            system_call(libc::SYS_setxattr, &args)
+        };
+        let result = sandbox.call(open_to_all, tree.join("writable/file")).unwrap();
+        assert_eq!(result, open_to_all(tree.join("secret/file")));
+        assert_eq!(mode_of(&tree.join("writable/file")) & libc::S_ISUID, 0);
+    }
 );

@@ -84,4 +84,35 @@ both_backends!(
         assert_eq!(SB.call(facts, ()).unwrap(), facts(()));
         assert!(SB.refusals().is_empty(), "{:?}", SB.refusals());
     }
+
+    #[test]
+    fn the_link_to_a_deleted_file_says_so() {
+        tree!(tree, sandbox);
+        let link_after_removal = |path: PathBuf| {
+            let file = File::create(&path).unwrap();
+            fs::remove_file(path).unwrap();
+            fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap()
+        };
+        let path = tree.join("writable/new");
+        assert_eq!(
+            sandbox.call(link_after_removal, path.clone()).unwrap(),
+            link_after_removal(path)
+        );
+    }
+
+    #[test]
+    fn the_lists_of_mappings_that_it_keeps_open_are_bounded() {
+        sandboxes!(SB);
+        let hoard = |()| {
+            for index in 0..3600 {
+                map(PAGE, [libc::PROT_NONE, libc::PROT_READ][index % 2]).unwrap();
+            }
+            let mut kept = Vec::new();
+            let open = || errno(File::open("/proc/self/maps"));
+            let error = (0..128).find_map(|_| open().map(|list| kept.push(list)).err());
+            drop(kept);
+            (error, open().map(drop))
+        };
+        assert_eq!(SB.call(hoard, ()).unwrap(), (Some(libc::ENOMEM), Ok(())));
+    }
 );

@@ -17,8 +17,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sandgate_core::fault::{Cause, Outcome, Termination};
-use sandgate_core::host::{Control, GuestRefusals, MemoryFiles};
+use sandgate_core::host::{Control, GuestRefusals};
 use sandgate_core::os::lock;
+use sandgate_core::os::memory_files::MemoryFiles;
 use sandgate_core::os::threads::{self, Thread};
 use sandgate_core::policy::Switches;
 use sandgate_core::protocol::StderrTail;

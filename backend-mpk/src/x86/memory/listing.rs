@@ -2,6 +2,8 @@
 
 use std::os::unix::ffi::OsStrExt;
 
+use sandgate_core::policy::files::MOST_VIEW_BYTES;
+
 use super::AddressSpace;
 use super::regions::{Backing, Region};
 
@@ -11,7 +13,8 @@ const NAME_COLUMN: usize = 72;
 impl AddressSpace {
     /// The guest's mappings, as the kernel would list them.
     pub fn maps_text(&self) -> Vec<u8> {
-        self.regions.all().iter().flat_map(|region| self.line(region)).collect()
+        let text = self.regions.all().iter().flat_map(|region| self.line(region));
+        text.take(MOST_VIEW_BYTES + 1).collect()
     }
 
     fn line(&self, Region { range, protection, backing }: &Region) -> Vec<u8> {

@@ -76,6 +76,10 @@ impl FileClient for Client<'_> {
         self.monitor.process_id()
     }
 
+    fn is_stopped(&self) -> bool {
+        self.monitor.domain.is_stopped()
+    }
+
     fn fatal_calls(&self) -> &[i64] {
         &self.monitor.domain.sandbox.fatal_calls
     }

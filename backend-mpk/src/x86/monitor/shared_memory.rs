@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 
-use sandgate_core::host::memory_file;
+use sandgate_core::os::memory_files::memory_file;
 use sandgate_core::os::paths;
 use sandgate_core::os::{Errno, lock};
 use sandgate_core::policy::action::{MemoryCall, SharedMemoryCall};

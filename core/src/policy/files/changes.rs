@@ -14,6 +14,8 @@ use crate::os::memfd;
 use crate::policy::path_rules::PathAccess;
 use crate::policy::refusal::Remedy;
 
+const ACL: &[u8] = b"system.posix_acl_";
+
 impl Server<'_> {
     pub fn change_mode(&self, node: &Node, mode: u32) -> Served {
         self.require_control(node)?;
@@ -75,13 +77,17 @@ impl Server<'_> {
             return Err(libc::EFBIG.into());
         }
         self.needs(libc::SYS_truncate)?;
-        self.clear_set_id(node)?;
+        self.prepare_write(node)?;
         nix::unistd::truncate(node.place.link().as_c_str(), len).map_err(|errno| errno as i32)?;
         Ok(Answer::DONE)
     }
 
     pub fn set_attribute(&self, node: &Node, name: &CStr, value: &[u8], flags: u32) -> Served {
         self.require_attribute(node, name, libc::SYS_setxattr)?;
+        // An ACL is a mode by another name, and could let anyone run the program or write to it.
+        if name.to_bytes().starts_with(ACL) && self.is_privileged(node) {
+            self.drop_privileges(node)?;
+        }
         fs::setxattr(node.place.link(), name, value, XattrFlags::from_bits_retain(flags))?;
         Ok(Answer::DONE)
     }
@@ -94,7 +100,7 @@ impl Server<'_> {
 
     /// The other namespaces hold capabilities, security labels and what overlay mounts obey.
     fn require_attribute(&self, node: &Node, name: &CStr, number: i64) -> Served<()> {
-        const ALLOWED: [&[u8]; 2] = [b"user.", b"system.posix_acl_"];
+        const ALLOWED: [&[u8]; 2] = [b"user.", ACL];
         self.require_control(node)?;
         if name.is_empty() {
             return Err(libc::ERANGE.into());

@@ -44,10 +44,13 @@ pub trait FileClient {
     fn state(&self) -> &FileState;
     /// What it has at `number`.
     fn lend(&self, number: i32) -> Result<Lent, Errno>;
-    /// Its mappings, as `/proc/self/maps` lists them.
+    /// Its mappings, as `/proc/self/maps` lists them. It may stop once it has more than
+    /// [`MOST_VIEW_BYTES`](super::MOST_VIEW_BYTES).
     fn maps(&self) -> Result<Vec<u8>, Errno>;
     /// The process id that it sees.
     fn id(&self) -> i32;
+    /// Whether it is being ended, and that has to wait for this request.
+    fn is_stopped(&self) -> bool;
     /// Those of [`OPTIONAL_CALLS`] that must not be made, and perhaps others.
     fn fatal_calls(&self) -> &[i64];
     /// Tells the user that a call was refused.

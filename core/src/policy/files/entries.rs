@@ -81,6 +81,10 @@ impl Server<'_> {
         let source = self.subject(request)?;
         let entry = self.new_link(request, 1, libc::SYS_linkat)?;
         self.require_control(&source)?;
+        if source.place.zone != entry.parent.zone {
+            // As it is where `/tmp` is a tmpfs.
+            return Err(libc::EXDEV.into());
+        }
         let (from, parent) = (source.place.link(), &entry.parent.file);
         fs::linkat(CWD, from, parent, &entry.name, AtFlags::SYMLINK_FOLLOW)?;
         Ok(Answer::DONE)

@@ -61,17 +61,36 @@ impl Server<'_> {
         }
     }
 
-    /// Linux does this at the first write, but not for a writer with `CAP_FSETID`, nor for one that
-    /// writes through a mapping.
-    pub fn clear_set_id(&self, node: &Node) -> Served<()> {
-        let mode = node.status.st_mode;
-        if node.kind() != FileType::RegularFile || mode & SET_ID == 0 {
-            return Ok(());
+    /// Linux drops a file's privileges at the first write, but not for a writer with `CAP_FSETID`,
+    /// nor for one that writes through a mapping.
+    pub fn prepare_write(&self, node: &Node) -> Served<()> {
+        if self.is_privileged(node) {
+            fs::access(node.place.link(), fs::Access::WRITE_OK)?;
+            self.drop_privileges(node)?;
         }
-        fs::access(node.place.link(), fs::Access::WRITE_OK)?;
-        self.needs(libc::SYS_fchmodat)?;
-        fs::chmod(node.place.link(), Mode::from_raw_mode(mode & !SET_ID))
-            .map_err(|_| self.turn_down(&node.place.path, libc::EPERM, Remedy::None))
+        Ok(())
+    }
+
+    /// Whether it is a program with set-id bits or capabilities.
+    pub fn is_privileged(&self, node: &Node) -> bool {
+        let has_capabilities = || {
+            self.may_call(libc::SYS_getxattr)
+                && fs::getxattr(node.place.link(), c"security.capability", &mut [0u8; 0]).is_ok()
+        };
+        node.kind() == FileType::RegularFile
+            && (node.status.st_mode & SET_ID != 0 || has_capabilities())
+    }
+
+    pub fn drop_privileges(&self, node: &Node) -> Served<()> {
+        let (link, mode) = (node.place.link(), node.status.st_mode);
+        let refuse = |_| self.turn_down(&node.place.path, libc::EPERM, Remedy::None);
+        if mode & SET_ID != 0 {
+            self.needs(libc::SYS_fchmodat)?;
+            fs::chmod(&link, Mode::from_raw_mode(mode & !SET_ID)).map_err(refuse)?;
+        }
+        // Even a change to the same owner drops capabilities, and it takes no right.
+        self.needs(libc::SYS_fchownat)?;
+        fs::chownat(fs::CWD, &link, None, None, fs::AtFlags::empty()).map_err(refuse)
     }
 }
 

@@ -65,7 +65,9 @@ impl Server<'_> {
                 _ if entry.has_slash() && !is_dots => Err(EISDIR.into()),
                 Some(_) if is_exclusive => Err(EEXIST.into()),
                 Some(node) if node.kind() == FileType::Directory => Err(EISDIR.into()),
-                Some(node) => self.open_existing(node, flags & !O_CREAT),
+                Some(node) => self
+                    .check_planted(&entry.parent, &node)
+                    .and_then(|()| self.open_existing(node, flags & !O_CREAT)),
                 None => self.create(&entry, flags, mode),
             };
             if is_exclusive || !matches!(opened, Err(SyscallError::Errno(EEXIST))) {
@@ -107,7 +109,7 @@ impl Server<'_> {
         }
         self.require_countable(&node, flags)?;
         if writes {
-            self.clear_set_id(&node)?;
+            self.prepare_write(&node)?;
         }
         // What is opened is a link in `/proc`.
         let flags = flags & !O_NOFOLLOW;

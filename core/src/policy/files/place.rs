@@ -2,15 +2,17 @@
 
 use std::ffi::CString;
 
-use libc::{O_DIRECTORY, O_PATH};
+use libc::{O_DIRECTORY, O_NOFOLLOW, O_PATH};
 use rustix::fs::{self, FileType, Stat};
 
 use super::client::{Lent, Served, Server};
 use crate::os::descriptor::Descriptor;
 use crate::os::paths::{self, CWD};
+use crate::policy::Policy;
 use crate::policy::temp_dir::TempDir;
 
 pub(super) const TEMP: &[u8] = b"/tmp";
+const DELETED: &[u8] = b" (deleted)";
 
 /// What decides the guest's rights to a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,8 +47,17 @@ pub(super) struct Node {
     pub held: Option<i32>,
 }
 
+/// Adds a name to a path. It does not copy the path, which links can make very long.
+pub(super) fn pushed(mut path: Vec<u8>, name: &[u8]) -> Vec<u8> {
+    if !path.ends_with(b"/") {
+        path.push(b'/');
+    }
+    path.extend_from_slice(name);
+    path
+}
+
 pub(super) fn join(directory: &[u8], name: &[u8]) -> Vec<u8> {
-    [directory.strip_suffix(b"/").unwrap_or(directory), name].join(&b'/')
+    pushed(directory.to_vec(), name)
 }
 
 pub(super) fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -81,6 +92,12 @@ impl Node {
         FileType::from_raw_mode(self.status.st_mode)
     }
 
+    /// What a link in `/proc` says about it.
+    pub fn shown_path(self) -> Vec<u8> {
+        let is_deleted = self.status.st_nlink == 0 && self.place.path.starts_with(b"/");
+        [&self.place.path[..], if is_deleted { DELETED } else { b"" }].concat()
+    }
+
     pub fn link_text(&self) -> Served<Vec<u8>> {
         match &self.place.zone {
             Zone::ViewLink(text) => Ok(text.clone()),
@@ -100,12 +117,26 @@ impl Server<'_> {
         Ok(Place { file, path: TEMP.into(), zone: Zone::Temp })
     }
 
+    /// The real `/tmp`, if `name` in `here` stays the real one because a rule names it.
+    pub fn real_temp_for(&self, here: &Place, name: &[u8]) -> Served<Option<Place>> {
+        let is_named = |policy: &Policy| policy.paths.leads_through(&join(TEMP, name));
+        if here.zone != Zone::Temp
+            || here.path != TEMP
+            || matches!(name, b"." | b"..")
+            || !self.client.file_policy().is_some_and(is_named)
+        {
+            return Ok(None);
+        }
+        let file = paths::open(CWD, c"/tmp", O_PATH | O_NOFOLLOW, 0)?;
+        Ok(Some(Place { file, path: TEMP.into(), zone: Zone::Real }))
+    }
+
     /// Asks the kernel where `file` is now.
     pub fn locate(&self, file: Descriptor) -> Served<Node> {
         let mut path = paths::location(file.number())?.into_os_string().into_encoded_bytes();
         let status = fs::fstat(&file)?;
         let is_deleted = status.st_nlink == 0;
-        if let Some(name) = path.strip_suffix(b" (deleted)").filter(|_| is_deleted) {
+        if let Some(name) = path.strip_suffix(DELETED).filter(|_| is_deleted) {
             path.truncate(name.len());
         }
         let zone = match self.temp().map(|temp| (temp, temp.path_of(&path))) {

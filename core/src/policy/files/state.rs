@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::os::descriptor::Descriptor;
 use crate::os::lock;
+use crate::os::memory_files::MemoryFiles;
 use crate::policy::Policy;
 use crate::policy::temp_dir::TempDir;
 
@@ -13,6 +14,7 @@ pub struct FileState {
     directory: Mutex<Arc<Descriptor>>,
     pub(super) umask: AtomicU32,
     pub(super) temp: Option<TempDir>,
+    pub(super) large_views: MemoryFiles,
 }
 
 impl FileState {
@@ -23,7 +25,8 @@ impl FileState {
         on_overrun: impl Fn() + Send + Sync + 'static,
     ) -> Self {
         let temp = policy.temp_bytes.map(|bytes| TempDir::new(bytes, on_overrun));
-        Self { directory: directory.into(), umask: policy.umask.into(), temp }
+        let large_views = MemoryFiles::default();
+        Self { directory: directory.into(), umask: policy.umask.into(), temp, large_views }
     }
 
     /// Takes over the working directory and the umask of `other`.

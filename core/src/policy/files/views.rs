@@ -17,6 +17,12 @@ use crate::policy::supervise::SyscallError;
 /// Paths below it are walked name by name, so that none steps over a view.
 pub(super) const PROC: &[u8] = b"/proc";
 
+/// The most memory that a guest's large views may take at a time. No memory limit counts them.
+pub const MOST_VIEW_BYTES: usize = 16 << 20;
+/// Smaller ones are not counted. A guest can keep few of them: it has few descriptors, and each
+/// mapping makes the next list of them longer.
+const LARGE_VIEW: usize = 64 << 10;
+
 fn errno(error: io::Error) -> Errno {
     error.raw_os_error().unwrap_or(libc::EIO)
 }
@@ -39,7 +45,7 @@ impl Server<'_> {
             (_, Some(b"" | b"/fd")) => stand_in(c"/proc", path, Zone::ViewDirectory)?,
             (_, Some(b"/cgroup")) => self.text(path, b"0::/\n")?,
             (_, Some(b"/maps")) => self.text(path, &self.client.maps()?)?,
-            (_, Some(b"/cwd")) => link(self.working_directory()?.place.path)?,
+            (_, Some(b"/cwd")) => link(self.working_directory()?.shown_path())?,
             (_, Some(b"/root")) => link(b"/".into())?,
             (_, Some(b"/exe")) => {
                 link(env::current_exe().map_err(errno)?.into_os_string().into_vec())?
@@ -49,7 +55,7 @@ impl Server<'_> {
             }
             (_, Some([b'/', b'f', b'd', b'/', number @ ..])) => match self.held_at(number)? {
                 node if follows => node,
-                node => link(node.place.path)?,
+                node => link(node.shown_path())?,
             },
             (_, Some([b'/', ..])) => return Err(self.withhold(path)),
             _ => return Ok(None),
@@ -77,8 +83,18 @@ impl Server<'_> {
 
     fn text(&self, path: &[u8], text: &[u8]) -> Served<Node> {
         self.needs(libc::SYS_memfd_create)?;
-        let file = memfd::sealed_file(text.len()).map_err(errno)?;
+        let counted = &self.client.state().large_views;
+        let file = match text.len() {
+            len @ ..LARGE_VIEW => memfd::sealed_file(len).map_err(errno)?,
+            len @ ..=MOST_VIEW_BYTES => counted.create(c"sandgate", 0, len)?,
+            _ => return Err(libc::ENOMEM.into()),
+        };
         file.write_all_at(text, 0).map_err(errno)?;
+        if text.len() >= LARGE_VIEW && counted.bytes().map_err(errno)? > MOST_VIEW_BYTES {
+            drop(file);
+            counted.release_unused();
+            return Err(libc::ENOMEM.into());
+        }
         Place { file: file.into(), path: path.into(), zone: Zone::ViewFile }.examine()
     }
 }

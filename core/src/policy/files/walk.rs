@@ -8,8 +8,9 @@ use std::ffi::{CStr, CString};
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, ENOENT, ENOTDIR, O_NOFOLLOW, O_PATH};
 use rustix::fs::FileType;
 
+use super::call::PATH_MAX;
 use super::client::{Served, Server};
-use super::place::{Node, Place, TEMP, Zone, join, names};
+use super::place::{Node, Place, TEMP, Zone, join, names, pushed};
 use super::request::Request;
 use super::views::PROC;
 use crate::os::paths::{self, CWD};
@@ -84,12 +85,15 @@ impl Server<'_> {
                 Some(parent) => (parent, &[][..]),
                 None => (from.map_or_else(Place::root, Ok)?, folders),
             };
-            let folders: Vec<_> = names(folders).collect();
-            for (index, name) in folders.iter().enumerate() {
+            let mut passed = 0;
+            for name in folders.split(|byte| *byte == b'/') {
+                passed += name.len() + 1;
+                if name.is_empty() {
+                    continue;
+                }
                 let node = self.child(&here, name, true)?.ok_or(ENOENT)?;
                 if node.kind() == FileType::Symlink {
-                    let rest = folders[index + 1..].iter().chain([&last]);
-                    path = rest.fold(self.target_of(&node)?, |path, name| join(&path, name));
+                    path = pushed(self.target_of(&node)?, &path[passed..]);
                     from = (!path.starts_with(b"/")).then_some(here);
                     continue 'path;
                 }
@@ -99,16 +103,18 @@ impl Server<'_> {
             let slashes = &last[name.len()..];
             let follows =
                 follow == Follow::Always || follow == Follow::WithSlash && !slashes.is_empty();
+            let real_temp = self.real_temp_for(&here, name)?;
             match self.child(&here, name, follows)? {
                 Some(node)
                     if follows && node.kind() == FileType::Symlink && node.held.is_none() =>
                 {
+                    self.check_planted(real_temp.as_ref().unwrap_or(&here), &node)?;
                     path = [&self.target_of(&node)?, slashes].concat();
                     from = (!path.starts_with(b"/")).then_some(here);
                 }
                 node => {
-                    let path = join(&here.path, name);
-                    return Ok(Entry { parent: here, name: c_string(last)?, path, node });
+                    let (path, parent) = (join(&here.path, name), real_temp.unwrap_or(here));
+                    return Ok(Entry { parent, name: c_string(last)?, path, node });
                 }
             }
         }
@@ -121,15 +127,18 @@ impl Server<'_> {
 
     /// Goes through all of `folders` with one call, if there is nothing special on the way.
     fn leap(&self, from: Option<&Place>, folders: &[u8]) -> Option<Place> {
+        if folders.is_empty() || folders.len() >= PATH_MAX {
+            return None;
+        }
         let mut path = from.map_or(&b"/"[..], |from| &from.path).to_vec();
         for name in names(folders) {
             if matches!(name, b"." | b"..") || TempDir::is_private_name(name) {
                 return None;
             }
-            path = join(&path, name);
+            path = pushed(path, name);
         }
         let is_special = is_within(&path, PROC) || self.temp().is_some() && is_within(&path, TEMP);
-        if folders.is_empty() || is_special || !self.may_call(libc::SYS_openat2) {
+        if is_special || !self.may_call(libc::SYS_openat2) {
             return None;
         }
         let start = from.map_or(CWD, |from| from.file.number());
@@ -138,6 +147,10 @@ impl Server<'_> {
     }
 
     fn child(&self, here: &Place, name: &[u8], follows: bool) -> Served<Option<Node>> {
+        // Links can make one path lead through 80,000 directories.
+        if self.client.is_stopped() {
+            return Err(libc::EINTR.into());
+        }
         let path = match name {
             b"." => here.path.clone(),
             b".." => return self.parent(here).map(Some),
@@ -148,23 +161,14 @@ impl Server<'_> {
         if let Some(view) = self.view(&path, follows)? {
             return Ok(Some(view));
         }
-        let (found, zone) = match (self.temp(), self.client.file_policy()) {
-            (Some(temp), _) if path == TEMP => return Self::temp_root(temp)?.examine().map(Some),
-            (Some(_), Some(policy)) if here.path == TEMP && policy.paths.leads_through(&path) => {
-                let real = paths::open(CWD, c"/tmp", O_PATH | O_NOFOLLOW, 0)?;
-                (paths::open(real.number(), &c_string(name)?, O_PATH | O_NOFOLLOW, 0), Zone::Real)
-            }
-            _ => {
-                let directory = here.file.number();
-                (
-                    paths::open(directory, &c_string(name)?, O_PATH | O_NOFOLLOW, 0),
-                    here.zone.clone(),
-                )
-            }
-        };
-        match found {
+        if let Some(temp) = self.temp().filter(|_| path == TEMP) {
+            return Self::temp_root(temp)?.examine().map(Some);
+        }
+        let real_temp = self.real_temp_for(here, name)?;
+        let holder = real_temp.as_ref().unwrap_or(here);
+        match paths::open(holder.file.number(), &c_string(name)?, O_PATH | O_NOFOLLOW, 0) {
             Err(ENOENT) => Ok(None),
-            file => Place { file: file?, path, zone }.examine().map(Some),
+            file => Place { file: file?, path, zone: holder.zone.clone() }.examine().map(Some),
         }
     }
 
@@ -187,6 +191,7 @@ impl Server<'_> {
             self.client.report(RefusedCall { path: &link.place.path, ..refused });
             return Err(libc::EACCES.into());
         }
+        link.check_mount_follows_links()?;
         link.link_text()
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 
 use rustix::fs::{MemfdFlags, fstat, memfd_create};
 
-use crate::os::{Errno, lease, lock, memfd};
+use super::{Errno, lease, lock, memfd};
 
 /// Each takes a descriptor of the host's.
 const MOST_FILES: usize = 128;
