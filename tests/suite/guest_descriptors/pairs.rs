@@ -232,7 +232,7 @@ both_backends!(
     /// them. If the discard waited for those to close, the test would hang.
     #[test]
     fn a_lingering_socket_that_is_sent_to_the_host_does_not_hold_up_a_discard() {
-        sandboxes!(SB.allow_network());
+        sandboxes!(SB.allow_network().timeout(std::time::Duration::from_secs(10)));
         let plant = |address: std::net::SocketAddr| {
             let is_local_socket = |copy: &usize| option(*copy, SO_DOMAIN) == Ok(AF_UNIX);
             let copies = (0..300).rev().flat_map(pass_descriptor).filter(is_local_socket);
@@ -244,7 +244,10 @@ both_backends!(
             }
         };
         let never_reads = TcpListener::bind("127.0.0.1:0").unwrap();
-        SB.call(plant, never_reads.local_addr().unwrap()).unwrap();
+        // If the receiver drops its copy first, it is the guest's own `close` that waits.
+        if let Err(fault) = SB.call(plant, never_reads.local_addr().unwrap()) {
+            assert_eq!(fault.kind(), FaultKind::Timeout);
+        }
         crash(&SB);
         assert_works(&SB);
     }
