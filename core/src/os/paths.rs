@@ -90,8 +90,9 @@ pub fn statx(file: &Descriptor, flags: i32, mask: u32) -> Result<[u8; STATX_SIZE
 /// The same facts as `statx` gives them. Its mask says that the others are unknown.
 pub fn stat_to_statx(record: [u8; STAT_SIZE]) -> [u8; STATX_SIZE] {
     // SAFETY: both are made of integers alone, so any bytes are a valid value.
-    let (old, mut new): (libc::stat, libc::statx) =
-        unsafe { (mem::transmute::<[u8; STAT_SIZE], libc::stat>(record), mem::zeroed()) };
+    let (old, mut new) = unsafe {
+        (mem::transmute::<[u8; STAT_SIZE], libc::stat>(record), mem::zeroed::<libc::statx>())
+    };
     new.stx_mask = libc::STATX_BASIC_STATS;
     (new.stx_ino, new.stx_mode, new.stx_nlink) = (old.st_ino, old.st_mode as _, old.st_nlink as _);
     (new.stx_uid, new.stx_gid) = (old.st_uid, old.st_gid);

@@ -117,7 +117,7 @@ impl Policy {
         let start = (Path::new("."), PathAccess::Look);
         let rules = granted.clone().chain(given).chain([start]);
         Self {
-            paths: PathRules::new(rules),
+            paths: PathRules::new(rules, switches.contains(Switches::LINKS)),
             missing: granted.filter(|(path, _)| !path.exists()).map(|it| it.0.into()).collect(),
             umask: crate::os::process::umask(),
             switches,

@@ -32,6 +32,8 @@ struct PathRule {
     access: PathAccess,
     /// Where it led at the start.
     at_start: PathBuf,
+    /// Whether it keeps leading there, because guests can remove the links on its way.
+    is_pinned: bool,
 }
 
 /// A sandbox's rules.
@@ -56,19 +58,24 @@ fn bytes(path: &Path) -> &[u8] {
 }
 
 impl PathRules {
-    /// A link in a writable place is not even trusted at the start: an earlier guest may have moved
-    /// it there, which takes no `allow_links`.
-    pub fn new<'a>(paths: impl IntoIterator<Item = (&'a Path, PathAccess)>) -> Self {
+    /// With `guests_make_links`, a link in a writable place is not even trusted at the start: an
+    /// earlier guest may have left it. Otherwise [`would_divert`](Self::would_divert) sees to it
+    /// that none has.
+    pub fn new<'a>(
+        paths: impl IntoIterator<Item = (&'a Path, PathAccess)>,
+        guests_make_links: bool,
+    ) -> Self {
         let rule = |(path, access)| {
             let given: PathBuf = std::path::absolute(path).ok()?.components().collect();
-            Some(PathRule { at_start: given.clone(), given, access })
+            Some(PathRule { at_start: given.clone(), given, access, is_pinned: false })
         };
         let mut rules = Self(paths.into_iter().filter_map(rule).collect());
         let writable = rules.writable_trees();
         for rule in &mut rules.0 {
             let Some(route) = Route::of(&rule.given) else { continue };
-            if route.is_trusted(&writable) {
-                rule.at_start = route.end;
+            let is_movable = route.has_link_in(&writable);
+            if !(route.has_foreign_link() || is_movable && guests_make_links) {
+                (rule.at_start, rule.is_pinned) = (route.end, is_movable);
             }
         }
         rules
@@ -78,8 +85,20 @@ impl PathRules {
     pub fn permits(&self, real: &[u8], need: PathAccess) -> bool {
         let rules = || self.0.iter().filter(move |rule| rule.access >= need);
         // A rule's path that `real` begins with has no link in it either.
-        rules().any(|rule| rule.covers(&rule.given, real, need))
-            || rules().any(|rule| self.permits_through_links(rule, real, need))
+        rules().any(|rule| {
+            rule.covers(&rule.given, real, need)
+                || rule.is_pinned && rule.covers(&rule.at_start, real, need)
+        }) || rules().any(|rule| self.permits_through_links(rule, real, need))
+    }
+
+    /// Whether moving a link to `real`, or else a directory that may hold one, could make a rule
+    /// lead elsewhere at the next start.
+    pub fn would_divert(&self, real: &[u8], is_link: bool) -> bool {
+        let rules = self.0.iter().filter(|rule| rule.access != PathAccess::Look);
+        rules.filter_map(|rule| Route::of(&rule.given)).any(|route| {
+            let is_on_the_way = route.passed.iter().any(|passed| bytes(passed) == real);
+            is_on_the_way && (is_link || bytes(&route.end) != real)
+        })
     }
 
     /// Whether a rule names `directory`, or something below it.
@@ -92,7 +111,8 @@ impl PathRules {
         Route::of(&rule.given).is_some_and(|route| {
             let is_on_the_way = || route.passed.iter().any(|passed| bytes(passed) == real);
             (rule.covers(&route.end, real, need) || need == PathAccess::Look && is_on_the_way())
-                && route.is_trusted(&self.writable_trees())
+                && !route.has_foreign_link()
+                && !route.has_link_in(&self.writable_trees())
         })
     }
 
@@ -140,10 +160,6 @@ impl Route {
         Some(route)
     }
 
-    fn is_trusted(&self, writable: &[PathBuf]) -> bool {
-        !self.has_link_in(writable) && !self.has_foreign_link()
-    }
-
     fn has_link_in(&self, trees: &[PathBuf]) -> bool {
         let mut parents = self.links.iter().filter_map(|link| link.parent());
         parents.any(|parent| trees.iter().any(|tree| parent.starts_with(tree)))
@@ -173,7 +189,7 @@ mod tests {
 
     #[test]
     fn a_rule_covers_whole_components_only() {
-        let rules = PathRules::new([(Path::new("/nowhere/./data/"), Read)]);
+        let rules = PathRules::new([(Path::new("/nowhere/./data/"), Read)], false);
         let permits = |path: &str, need| rules.permits(path.as_bytes(), need);
         assert!(permits("/nowhere/data", Read) && permits("/nowhere/data/a", Read));
         assert!(!permits("/nowhere/data/a", Write));
@@ -184,7 +200,7 @@ mod tests {
 
     #[test]
     fn a_rule_to_look_covers_nothing_below_it() {
-        let rules = PathRules::new([(Path::new("/nowhere/work"), Look)]);
+        let rules = PathRules::new([(Path::new("/nowhere/work"), Look)], false);
         assert!(rules.permits(b"/nowhere/work", Look));
         assert!(!rules.permits(b"/nowhere/work/a", Look) && !rules.permits(b"/nowhere/work", Read));
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
-use libc::{EACCES, ENOENT};
+use libc::{EACCES, ENOENT, EPERM};
 
 use super::errno;
 use super::tree::*;
@@ -65,15 +65,20 @@ both_backends!(
     }
 
     #[test]
-    fn nor_one_that_a_guest_has_moved() {
-        tree!(tree, sandbox.allow_read(granted(&tree.join("writable/in"))));
-        symlink("../readable", tree.join("writable/in")).unwrap();
-        symlink("../secret", tree.join("writable/other")).unwrap();
-        let swap = |top: PathBuf| errno(fs::rename(top.join("other"), top.join("in")));
-        assert_eq!(sandbox.call(swap, tree.join("writable")).unwrap(), Ok(()));
-        for _ in 0..2 {
-            assert_eq!(sandbox.call(read, tree.join("writable/in/file")).unwrap(), Err(EACCES));
-            sandbox.shutdown();
+    fn a_guest_cannot_move_a_link_onto_a_grants_path() {
+        tree!(tree, sandbox.allow_read(granted(&tree.join("writable/a/in"))));
+        for (name, target) in [("a", "../../secret"), ("b", "../..")] {
+            fs::create_dir(tree.join("writable").join(name)).unwrap();
+            symlink(target, tree.join("writable").join(name).join("in")).unwrap();
         }
+        let divert = |top: PathBuf| {
+            let rename = |from, to| errno(fs::rename(top.join(from), top.join(to)));
+            [rename("b/in", "a/in"), rename("a", "old"), rename("b", "a"), rename("b", "c")]
+        };
+        let results = sandbox.call(divert, tree.join("writable")).unwrap();
+        assert_eq!(results, [Err(EPERM), Ok(()), Err(EPERM), Ok(())]);
+        // The host's link was there at the start.
+        assert_eq!(sandbox.call(read, tree.join("secret/file")).unwrap().unwrap(), "secret");
+        assert_eq!(sandbox.call(read, tree.join("readable/file")).unwrap(), Err(EACCES));
     }
 );

@@ -123,8 +123,25 @@ impl Server<'_> {
             // As it is where `/tmp` is a tmpfs.
             return Err(libc::EXDEV.into());
         }
+        self.keep_grants_in_place(&from, &to)?;
+        if flags.contains(RenameFlags::EXCHANGE) {
+            self.keep_grants_in_place(&to, &from)?;
+        }
         let (old, new) = (&from.parent.file, &to.parent.file);
         self.replacing(&to, || fs::renameat_with(old, &from.name, new, &to.name, flags))
+    }
+
+    /// A guest that may not make a link on a grant's path may not move one there either.
+    fn keep_grants_in_place(&self, from: &Entry, to: &Entry) -> Served<()> {
+        let Some((policy, moved)) = self.client.file_policy().zip(from.node.as_ref()) else {
+            return Ok(());
+        };
+        let is_link = moved.kind() == FileType::Symlink;
+        let may_divert = is_link || moved.kind() == FileType::Directory;
+        if may_divert && policy.paths.would_divert(&to.path, is_link) {
+            return self.require_links(to);
+        }
+        Ok(())
     }
 
     /// Makes a `change` by which a file may lose its last name.
