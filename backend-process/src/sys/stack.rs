@@ -47,14 +47,8 @@ impl GuardedStack {
         Ok(stack)
     }
 
-    /// Runs `before` on the old stack, and then `entry` on this one for good.
-    ///
-    /// The signal mask is read ahead of `before`, which may install a filter that hides it.
-    pub fn switch_to(
-        self,
-        entry: extern "C" fn(),
-        before: impl FnOnce() -> io::Result<()>,
-    ) -> io::Result<Infallible> {
+    /// Runs `entry` on this stack for good.
+    pub fn switch_to(self, entry: extern "C" fn()) -> io::Result<Infallible> {
         // SAFETY: zeros are a valid context, and it does not move once it is filled in. It is
         // resumed only at `entry`, so `getcontext` returns once. This frame then never ends, which
         // keeps the stack mapped, and the process exits if `entry` returns.
@@ -63,7 +57,6 @@ impl GuardedStack {
             syscall::check(libc::getcontext(&mut context))?;
             context.uc_stack = self.record();
             libc::makecontext(&mut context, entry, 0);
-            before()?;
             libc::setcontext(&context);
         }
         Err(io::Error::last_os_error())

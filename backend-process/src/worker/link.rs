@@ -29,8 +29,7 @@ pub(super) fn prepare_spinner() {
     SPINNER.with(|_| ());
 }
 
-/// The first function on the guest's stack.
-pub(super) extern "C" fn serve_calls() {
+pub(super) fn serve_calls() {
     let mailbox = MAILBOX.get().expect("the mailbox is mapped first");
     // SAFETY: the mailbox came from the host, through a server that has checked that both run the
     // same image.

@@ -14,7 +14,7 @@ use nix::sys::signal::Signal;
 use nix::sys::socket::MsgFlags;
 use nix::unistd::getpid;
 use sandgate_core::os::mapping::Mapping;
-use sandgate_core::os::seccomp;
+use sandgate_core::os::{Errno, seccomp};
 use sandgate_core::protocol::Mailbox;
 use sandgate_core::protocol::mailbox::FIRST_VIEW;
 
@@ -96,17 +96,25 @@ fn set_up(from_server: FromServer, from_host: FromHost) -> io::Result<()> {
     });
     link::prepare_spinner();
     signals::start_in_worker(worker).map_err(io::Error::from_raw_os_error)?;
-    match stack.switch_to(link::serve_calls, || install_filters(worker))? {}
+    match stack.switch_to(enter_guest)? {}
 }
 
-fn install_filters(worker: &WorkerGlobals) -> io::Result<()> {
-    let install = |filter: &[_]| seccomp::install(filter).map_err(io::Error::from_raw_os_error);
-    lost_locks::filter().map_or(Ok(()), |filter| install(&filter))?;
+/// The first function on the guest's stack. The switch to it sets the signal mask, which the filter
+/// would trap.
+extern "C" fn enter_guest() {
+    match install_filters(WORKER.get().expect("it is set before the switch")) {
+        Ok(()) => link::serve_calls(),
+        Err(errno) => sys::process::exit_worker(errno),
+    }
+}
+
+fn install_filters(worker: &WorkerGlobals) -> Result<(), Errno> {
+    lost_locks::filter().map_or(Ok(()), |filter| seccomp::install(&filter))?;
     let mut filter = worker.config.filter.clone();
     for instruction in filter.iter_mut().filter(|instruction| instruction.k == OWN_ID as u32) {
         instruction.k = worker.id as u32;
     }
-    install(&filter)
+    seccomp::install(&filter)
 }
 
 /// Lets the host measure this process's memory. The host reports a failure, by missing the
