@@ -71,8 +71,8 @@ fn trap_every_futex() -> Vec<libc::sock_filter> {
     let mut code = Assembler::default();
     let [trap, allow] = [libc::SECCOMP_RET_TRAP, libc::SECCOMP_RET_ALLOW].map(|it| code.end(it));
     let branch = code.branch(IF_EQUAL, libc::SYS_futex as u32, trap, allow);
-    code.step(LOAD, NUMBER, branch);
-    code.finish()
+    let start = code.step(LOAD, NUMBER, branch);
+    code.finish(start)
 }
 
 /// Runs in the child, whose signals and privileges it gives up.

@@ -4,18 +4,19 @@
 //! supervisor. For each worker the kernel compiles the filter, and runs it for every call number.
 //! So it is short, and searches the numbers by halves. `seccompiler` would make a long list.
 
+mod code;
+
 use libc::sock_filter as Instruction;
 use sandgate_core::os::syscall::MARK;
 use sandgate_core::policy::Switches;
 use sandgate_core::policy::action::{
-    Action, ProcessCall, SharedMemoryCall, SignalCall, SupervisedCall,
+    Action, DescriptorCall, ProcessCall, SharedMemoryCall, SignalCall, SupervisedCall,
 };
+use sandgate_core::policy::sockets::NETWORK_ADDRESS_SIZE;
 use sandgate_core::policy::table::{self, Check, NUMBERS, Rule};
 
-use crate::bpf::{
-    AND, ARCHITECTURE, Assembler, FIRST_ARGUMENT, HIGH_HALF, IF_AT_LEAST, IF_EQUAL, INSTRUCTION,
-    LOAD, Label, NATIVE, NUMBER,
-};
+use self::code::{FilterCase, WordTest};
+use crate::bpf::{FIRST_ARGUMENT, HIGH_HALF, INSTRUCTION};
 use crate::worker::{DescriptorLayout, Hidden, OWN_ID};
 
 /// What the filter depends on besides the table.
@@ -32,24 +33,6 @@ pub struct FilterConfig {
     pub is_overcommit_strict: bool,
     /// The address behind the `rt_sigreturn` that ends a handler, where that is known.
     pub sigreturn: Option<usize>,
-}
-
-/// A test of one 32-bit word of `seccomp_data`.
-#[derive(Clone, PartialEq)]
-struct WordTest {
-    offset: u32,
-    mask: u32,
-    values: Vec<u32>,
-    /// Whether the masked word must be among the values, or must not.
-    among: bool,
-    /// Whether the word counts as none of the values when the mark is in the half above it.
-    yields_to_mark: bool,
-}
-
-/// Of a call's cases, the first whose tests all pass decides. If none does, the call traps.
-struct FilterCase {
-    tests: Vec<WordTest>,
-    allowed: bool,
 }
 
 fn argument(index: usize, mask: i32, values: &[i32], among: bool) -> WordTest {
@@ -104,6 +87,10 @@ fn marked() -> WordTest {
 fn admission(action: Action, config: &FilterConfig) -> Option<Vec<WordTest>> {
     use SupervisedCall as S;
     match action {
+        // A pair would look a shorter address up, and its errno would tell what exists.
+        Action::Descriptors(DescriptorCall::SYS_connect) => {
+            Some(vec![argument(2, !0, &[NETWORK_ADDRESS_SIZE as i32], true)])
+        }
         Action::Allow | Action::Descriptors(_) | Action::Memory(_) | Action::Thread(_) => {
             Some(vec![])
         }
@@ -212,49 +199,6 @@ fn cases<'a>(
     cases
 }
 
-/// The code that runs `tests`, and goes on at `passed` or `failed`.
-fn compile_tests(code: &mut Assembler, tests: &[WordTest], passed: Label, failed: Label) -> Label {
-    tests.iter().rfold(passed, |passed, test| {
-        let (found, not_found) = if test.among { (passed, failed) } else { (failed, passed) };
-        let found = if test.yields_to_mark {
-            let compare = code.branch(IF_EQUAL, MARK, not_found, found);
-            code.step(LOAD, test.offset + HIGH_HALF, compare)
-        } else {
-            found
-        };
-        let compare = test
-            .values
-            .iter()
-            .rfold(not_found, |next, value| code.branch(IF_EQUAL, *value, found, next));
-        let masked = if test.mask == !0 { compare } else { code.step(AND, test.mask, compare) };
-        code.step(LOAD, test.offset, masked)
-    })
-}
-
-/// The code for one call. What all its allowed cases test comes last, where calls can share it.
-fn compile_cases(code: &mut Assembler, cases: &[FilterCase], allow: Label, trap: Label) -> Label {
-    let allowed = || cases.iter().filter(|case| case.allowed);
-    let mut common = allowed().next().map_or(Vec::new(), |case| case.tests.clone());
-    common.retain(|test| allowed().all(|case| case.tests.contains(test)));
-    // Most calls test a descriptor, so that goes at the very end.
-    common.sort_by_key(|test| test.yields_to_mark || test.mask == -DescriptorLayout::HIDDEN as u32);
-    let allow = compile_tests(code, &common, allow, trap);
-    cases.iter().rfold(trap, |failed, case| {
-        let own = Vec::from_iter(case.tests.iter().filter(|it| !common.contains(it)).cloned());
-        compile_tests(code, &own, if case.allowed { allow } else { trap }, failed)
-    })
-}
-
-/// Finds the number, which is in the accumulator, among spans given by their first numbers.
-fn compile_search(code: &mut Assembler, spans: &[(u32, Label)]) -> Label {
-    if let [(_, label)] = spans {
-        return *label;
-    }
-    let (low, high) = spans.split_at(spans.len() / 2);
-    let (above, below) = (compile_search(code, high), compile_search(code, low));
-    code.branch(IF_AT_LEAST, high[0].0, above, below)
-}
-
 pub fn compile(config: &FilterConfig) -> Vec<Instruction> {
     compile_rules(table::rules_for, config)
 }
@@ -263,22 +207,8 @@ fn compile_rules<'a, R: Iterator<Item = &'a Rule>>(
     rules_for: impl Fn(i64) -> R,
     config: &FilterConfig,
 ) -> Vec<Instruction> {
-    let mut code = Assembler::default();
-    let [trap, allow] =
-        [libc::SECCOMP_RET_TRAP, libc::SECCOMP_RET_ALLOW].map(|action| code.end(action));
-    // The last span takes in every larger number, those of x32 among them.
-    let mut spans = Vec::new();
-    for number in 0..=NUMBERS as i64 {
-        let label =
-            compile_cases(&mut code, &cases(number, rules_for(number), config), allow, trap);
-        spans.push((number as u32, label));
-    }
-    spans.dedup_by_key(|(_, label)| *label);
-    let search = compile_search(&mut code, &spans);
-    let search = code.step(LOAD, NUMBER, search);
-    let check = code.branch(IF_EQUAL, NATIVE, search, trap);
-    code.step(LOAD, ARCHITECTURE, check);
-    code.finish()
+    // The last number stands for every larger one, those of x32 among them.
+    code::assemble((0..=NUMBERS as i64).map(|number| cases(number, rules_for(number), config)))
 }
 
 #[cfg(test)]

@@ -19,8 +19,8 @@ pub fn filter() -> Option<Vec<libc::sock_filter>> {
         let high_half = test(FIRST_ARGUMENT + HIGH_HALF, futex >> 32, trap, next);
         test(FIRST_ARGUMENT, futex, high_half, next)
     });
-    test(NUMBER, libc::SYS_futex as usize, any_futex, allow);
-    Some(code.finish())
+    let start = test(NUMBER, libc::SYS_futex as usize, any_futex, allow);
+    Some(code.finish(start))
 }
 
 /// The text of the fault, if `call` is one that the filter traps.

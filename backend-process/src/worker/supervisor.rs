@@ -11,7 +11,7 @@ use sandgate_core::os::process::thread_id;
 use sandgate_core::policy::action::{Action, PathCall};
 use sandgate_core::policy::process::{self, GuestProcess};
 use sandgate_core::policy::refusal::RefusedCall;
-use sandgate_core::policy::sockets;
+use sandgate_core::policy::sockets::{self, NETWORK_ADDRESS_SIZE};
 use sandgate_core::policy::supervise::{
     GuestThread, Syscall, SyscallError, SyscallResult, supervise,
 };
@@ -24,6 +24,7 @@ use super::state::{WORKER, WorkerGlobals};
 use super::termination::terminate;
 use super::{lost_locks, output};
 use crate::bpf::NATIVE;
+use crate::sys::descriptor::marked_number;
 use crate::sys::process::exit_worker;
 use crate::sys::signal_frame::SignalFrame;
 use crate::sys::signals::{self, SignalHandler};
@@ -48,6 +49,7 @@ unsafe impl SignalHandler for Supervisor {
         let number = if info.architecture == NATIVE { info.syscall.into() } else { FOREIGN_ENTRY };
         let call = Syscall { number, args: registers::syscall_arguments(frame.machine()) };
         let result = match serve_syscall(worker, &call, frame) {
+            None if number == libc::SYS_connect => connect(worker, &call, frame),
             None => pass_to_kernel(worker, &call, frame),
             Some(Ok(value)) => value,
             Some(Err(SyscallError::Errno(errno))) => -errno as usize,
@@ -69,6 +71,22 @@ fn pass_to_kernel(worker: &WorkerGlobals, call: &Syscall, frame: &SignalFrame) -
     signals::change_mask(libc::SIG_SETMASK, frame.mask());
     // SAFETY: it is the guest's own call.
     unsafe { sys::guest_calls::issue_cancellable(&call) }
+}
+
+/// Like [`pass_to_kernel`], with the address padded to the length that the filter admits.
+fn connect(worker: &WorkerGlobals, call: &Syscall, frame: &SignalFrame) -> usize {
+    if call.args[2] as u32 as usize == NETWORK_ADDRESS_SIZE {
+        return pass_to_kernel(worker, call, frame);
+    }
+    let address = match sockets::padded_address(call, worker) {
+        Ok(address) => address,
+        Err(errno) => return -errno as usize,
+    };
+    let args =
+        [marked_number(call.args[0] as i32), address.as_ptr() as usize, address.len(), 0, 0, 0];
+    signals::change_mask(libc::SIG_SETMASK, frame.mask());
+    // SAFETY: it is the guest's own call, with a live copy of its address.
+    unsafe { sys::guest_calls::issue_cancellable(&Syscall { args, ..*call }) }
 }
 
 /// For a call that the table allows, and that a filter has trapped all the same, such as the host's.

@@ -66,20 +66,29 @@ pub fn refuse(call: &Syscall, caller: &impl GuestThread) -> Errno {
     libc::EACCES
 }
 
-fn bind(call: &Syscall, caller: &impl SocketCaller) -> Result<usize, Errno> {
+/// The address of a `bind` or `connect`, at the length that only the network takes.
+#[inline(never)] // keeps what it has to clean up out of the frames that a cancellation unwinds
+pub fn padded_address(
+    call: &Syscall,
+    caller: &impl GuestThread,
+) -> Result<[u8; NETWORK_ADDRESS_SIZE], Errno> {
     /// An IPv6 address may lack its scope.
     const SHORTEST_IPV6: usize = std::mem::offset_of!(libc::sockaddr_in6, sin6_scope_id);
-    let [socket, address, len, ..] = call.args;
+    let [_, address, len, ..] = call.args;
     let (mut padded, len) = ([0; NETWORK_ADDRESS_SIZE], len as u32 as usize);
     caller.read(address, padded.get_mut(..len).ok_or(libc::EINVAL)?)?;
     let shortest = match u16::from_ne_bytes([padded[0], padded[1]]).into() {
         libc::AF_UNIX => return Err(refuse(call, caller)),
         libc::AF_INET6 => SHORTEST_IPV6,
+        // It ends a connection.
+        libc::AF_UNSPEC if call.number == libc::SYS_connect => size_of::<libc::sa_family_t>(),
         _ => size_of::<libc::sockaddr_in>(),
     };
-    if len < shortest {
-        return Err(libc::EINVAL);
-    }
+    if len < shortest { Err(libc::EINVAL) } else { Ok(padded) }
+}
+
+fn bind(call: &Syscall, caller: &impl SocketCaller) -> Result<usize, Errno> {
+    let (socket, padded) = (call.args[0], padded_address(call, caller)?);
     caller.with_scratch(padded.len(), |scratch| {
         caller.write(scratch, &padded)?;
         caller.forward(&Syscall { args: [socket, scratch, padded.len(), 0, 0, 0], ..*call })
@@ -104,7 +113,7 @@ fn send_message(
     caller: &impl SocketCaller,
 ) -> Result<(usize, bool), Errno> {
     let [name, name_len, parts, count, _, control_len] = read_words(caller, header)?;
-    if name != 0 && name_len as u32 != 0 || control_len != 0 {
+    if name != 0 && name_len as u32 != 0 || control_len != 0 || flags as i32 & libc::MSG_OOB != 0 {
         return Err(refuse(call, caller));
     }
     if count > MOST_PARTS {

@@ -28,7 +28,7 @@ fn local_address(name: &[u8]) -> Vec<u8> {
     [&(AF_UNIX as u16).to_ne_bytes(), name].concat()
 }
 
-fn option(socket: usize, name: i32) -> Result<i32, i32> {
+pub fn option(socket: usize, name: i32) -> Result<i32, i32> {
     let (mut value, mut len) = (0i32, 4u32);
     sys!(SYS_getsockopt, socket, SOL_SOCKET, name, &raw mut value, &raw mut len).map(|_| value)
 }
@@ -66,6 +66,8 @@ fn reach(name: Vec<u8>) -> usize {
     for [near, far] in
         [SOCK_STREAM, SOCK_SEQPACKET, SOCK_DGRAM, SOCK_RAW].into_iter().flat_map(pair)
     {
+        // Under mpk, a child that the host is starting may keep the peer open for a moment.
+        sys!(SYS_shutdown, far, SHUT_RDWR).unwrap();
         // A datagram socket whose peer has gone is connected no more.
         sys!(SYS_close, far).unwrap();
         _ = sys!(SYS_sendto, near, c"".as_ptr(), 1, MSG_NOSIGNAL, 0, 0);
@@ -95,7 +97,7 @@ fn reach(name: Vec<u8>) -> usize {
     count
 }
 
-fn send_descriptor(socket: usize, number: usize) -> Answer {
+pub fn send_descriptor(socket: usize, number: usize) -> Answer {
     let text = [IoSlice::new(b"x")];
     let rights = [20, 0, SOL_SOCKET as u32, SCM_RIGHTS as u32, number as u32, 0];
     let mut header = message(&[], &text, &rights);
@@ -104,7 +106,7 @@ fn send_descriptor(socket: usize, number: usize) -> Answer {
 }
 
 /// Sends `number` over a pair, and returns the copy that arrives.
-fn pass_descriptor(number: usize) -> Answer {
+pub fn pass_descriptor(number: usize) -> Answer {
     let ([near, far], mut byte, mut rights) = (pair(SOCK_STREAM)?, [0u8], [0u32; 6]);
     let part = [byte.as_mut_ptr() as usize, 1];
     let mut header = [0, 0, part.as_ptr() as usize, 1, rights.as_mut_ptr() as usize, 24, 0];
@@ -190,6 +192,39 @@ both_backends!(
         UnixListener::bind_addr(&abstract_name(2).unwrap()).unwrap();
     }
 
+    #[test]
+    fn a_pair_cannot_find_out_which_addresses_exist() {
+        sandboxes!(SB.allow_network());
+        let scratch = Scratch::new();
+        let _listener = UnixListener::bind(scratch.join("listening")).unwrap();
+        std::fs::write(scratch.join("file"), "").unwrap();
+        let probe = |path: PathBuf| {
+            let (mut address, [near, _]) =
+                (local_address(path.as_os_str().as_bytes()), pair(SOCK_STREAM).unwrap());
+            let lengths = [address.len(), 110, 128];
+            address.resize(128, 0);
+            lengths.map(|len| marked!(SYS_connect, near, address.as_ptr(), len))
+        };
+        let [listening, file, missing] = ["listening", "file", "missing"]
+            .map(|name| SB.call(probe, scratch.join(name)).unwrap());
+        assert_eq!([listening, file], [missing; 2]);
+        assert_eq!(missing[0], Err(EACCES));
+    }
+
+    #[test]
+    fn a_pair_carries_no_urgent_data() {
+        sandboxes!(SB);
+        let send = |()| {
+            let ([near, _], text) = (pair(SOCK_STREAM).unwrap(), [IoSlice::new(b"x")]);
+            let header = message(&[], &text, &[]);
+            [
+                sys!(SYS_sendto, near, c"x".as_ptr(), 1, MSG_OOB, 0, 0),
+                marked!(SYS_sendmsg, near, header.as_ptr(), MSG_OOB),
+            ]
+        };
+        assert_eq!(SB.call(send, ()).unwrap(), [Err(EACCES); 2]);
+    }
+
     /// A worker's filter admits more on the numbers that its supervisor uses.
     #[test]
     fn a_datagram_pair_reaches_no_address_under_any_number() {
@@ -239,7 +274,9 @@ both_backends!(
             for socket in copies.take(8) {
                 let stream = lingering(address);
                 if send_descriptor(socket, stream).is_ok() {
-                    sys!(SYS_close, stream).unwrap();
+                    // A broker closes its copy at once, and then this is the close that waits.
+                    std::thread::spawn(move || sys!(SYS_close, stream));
+                    std::thread::sleep(std::time::Duration::from_millis(100));
                 }
             }
         };
@@ -265,7 +302,7 @@ both_backends!(
     }
 
     #[test]
-    fn a_network_socket_is_bound_and_sends_messages_as_outside() {
+    fn a_network_socket_is_bound_and_connected_and_sends_messages_as_outside() {
         let steps = |_: PathBuf| {
             let (socket, receiver) = (
                 sys!(SYS_socket, AF_INET, SOCK_DGRAM, 0).unwrap(),
@@ -280,7 +317,13 @@ both_backends!(
             let header = message(&to, &text, &[]);
             let bound = [4, 129, 16, 16].map(|len| sys!(SYS_bind, socket, any.as_ptr(), len));
             sys!(SYS_sendmsg, socket, header.as_ptr(), 0).unwrap();
-            (bound, receiver.recv(&mut bytes).unwrap(), bytes)
+            let (nowhere, connect) =
+                ([0u8; 16], |to: &[u8], len| sys!(SYS_connect, socket, to.as_ptr(), len));
+            let connected = [
+                [connect(&to, 4), connect(&to, 129), connect(&to, 16), put(socket, "x")],
+                [connect(&nowhere, 1), connect(&nowhere, 2), put(socket, "x"), Ok(0)],
+            ];
+            (bound, connected, receiver.recv(&mut bytes).unwrap(), bytes)
         };
         assert_as_outside!(steps, allow_network);
     }

@@ -4,7 +4,7 @@ use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::*;
-use crate::bpf::{JUMP, RETURN};
+use crate::bpf::{AND, IF_ANY_BIT, IF_AT_LEAST, IF_EQUAL, JUMP, LOAD, NATIVE, RETURN};
 use crate::sys::descriptor::marked_number;
 
 /// Where every interpreted call comes from.
@@ -24,6 +24,7 @@ fn allows(filter: &[Instruction], architecture: u32, number: i64, args: [usize; 
             JUMP => at += k as usize,
             IF_EQUAL => at += usize::from(if value == k { jt } else { jf }),
             IF_AT_LEAST => at += usize::from(if value >= k { jt } else { jf }),
+            IF_ANY_BIT => at += usize::from(if value & k != 0 { jt } else { jf }),
             RETURN => return k == libc::SECCOMP_RET_ALLOW,
             _ => panic!("unknown instruction {code:#x}"),
         }
@@ -33,13 +34,9 @@ fn allows(filter: &[Instruction], architecture: u32, number: i64, args: [usize; 
 #[test]
 fn jumps_reach_their_targets_in_a_long_filter() {
     for count in (250..262).chain([700]) {
-        let mut code = Assembler::default();
-        let [trap, allow] =
-            [libc::SECCOMP_RET_TRAP, libc::SECCOMP_RET_ALLOW].map(|action| code.end(action));
         let even: Vec<i32> = (0..count).map(|half| 2 * half).collect();
-        let tests = [argument(0, !0, &even, true), argument(1, !0, &even, false)];
-        compile_tests(&mut code, &tests, allow, trap);
-        let filter = code.finish();
+        let tests = vec![argument(0, !0, &even, true), argument(1, !0, &even, false)];
+        let filter = code::assemble([vec![FilterCase { tests, allowed: true }]].into_iter());
         for value in 0..2 * count as usize {
             assert_eq!(allows(&filter, NATIVE, 0, [value, 1, 0, 0, 0, 0]), value % 2 == 0);
             assert_eq!(allows(&filter, NATIVE, 0, [0, value, 0, 0, 0, 0]), value % 2 == 1);
@@ -65,7 +62,7 @@ impl Generator {
 
     /// Arguments that pass one of `rules`, or miss it narrowly.
     fn arguments(&mut self, rules: &[Rule]) -> [usize; 6] {
-        const COMMON: &[i32] = &[0, 0, 1, 2, 3, 4, 5, 9, 10, -1, OWN_ID];
+        const COMMON: &[i32] = &[0, 0, 1, 2, 3, 4, 5, 9, 10, 128, -1, OWN_ID];
         let mut args = [(); 6].map(|()| self.pick(COMMON) as usize);
         args[0] = self.pick(&[args[0], args[0], OWN_ID as usize]);
         args[5] = self.pick(&[args[5], MARK as usize]);
@@ -84,6 +81,9 @@ impl Generator {
                 Check::Switch(_) => {}
             }
         }
+        // Ranges are compiled from their bounds.
+        let neighbour = &mut args[self.below(6)];
+        *neighbour = neighbour.wrapping_add_signed(self.pick(&[0, 0, 1, -1]));
         for _ in 0..self.below(3) {
             let bits = self.pick(&[4, 16, 64]);
             args[self.below(6)] ^= 1 << self.below(bits);
@@ -152,6 +152,7 @@ fn should_allow(rules: &[Rule], config: &FilterConfig, number: i64, args: &[usiz
         matches!(number, libc::SYS_exit | libc::SYS_exit_group | libc::SYS_madvise);
     is_needed
         || match rules.iter().find(applies).map(|rule| rule.action).ok_or(()) {
+            Ok(Action::Descriptors(DescriptorCall::SYS_connect)) => third == 128,
             Ok(Action::Allow | Action::Descriptors(_) | Action::Memory(_) | Action::Thread(_)) => {
                 true
             }
@@ -228,5 +229,27 @@ fn the_filter_agrees_with_edited_tables() {
         table.push(Vec::new());
         let filter = compile_rules(|number| table[number as usize].iter(), &config);
         compare(&filter, &table, &config, &mut generator);
+    }
+}
+
+/// The kernel compiles it for each worker, which is a good part of a restart.
+#[test]
+fn the_filter_stays_short() {
+    let lengths = Vec::from_iter(every_option().map(|config| compile(&config).len()));
+    assert!(lengths.iter().all(|len| *len <= 440), "{lengths:?}");
+}
+
+#[test]
+fn a_worker_can_put_its_id_in_the_filter() {
+    const ID: i32 = 77;
+    for config in every_option() {
+        let mut filter = compile(&config);
+        filter.iter_mut().filter(|it| it.k == OWN_ID as u32).for_each(|it| it.k = ID as u32);
+        for target in [-1, 0, ID - 1, ID, ID + 1, OWN_ID - 1, OWN_ID, OWN_ID + 1] {
+            for number in [libc::SYS_kill, libc::SYS_tgkill] {
+                let args = [target as usize, 1, 1, 0, 0, 0];
+                assert_eq!(allows(&filter, NATIVE, number, args), target == ID);
+            }
+        }
     }
 }

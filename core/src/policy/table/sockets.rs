@@ -2,7 +2,8 @@
 //!
 //! Without the network, a guest's only sockets are pairs, and no call that can name an address
 //! reaches the kernel. With it, a filter cannot tell a pair from a network socket. Pairs are then
-//! of the kinds that stay connected for life, and `bind` takes only a length that they reject.
+//! of the kinds that stay connected for life, and a worker's `bind` and `connect` take only a length
+//! that they reject.
 
 use libc::*;
 
@@ -42,7 +43,8 @@ pub const RULES: &[Rule] = rules! {
 
     "they name no address, and no descriptor from outside can be on its way": Allow [Own(0)] else EBADF =>
         SYS_recvfrom SYS_recvmsg SYS_recvmmsg SYS_shutdown SYS_getsockname SYS_getpeername.
-    "sending to the peer": Allow [Own(0), Null(4)] else EACCES => SYS_sendto.
+    "sending to the peer, but no urgent data, whose code in the kernel has been a way out of other sandboxes":
+        Allow [Own(0), Null(4), Bits(3, MSG_OOB, 0)] else EACCES => SYS_sendto.
     "the network; a pair heeds no address here, and cannot listen": Allow [NETWORK, Own(0)] else EACCES => SYS_sendto SYS_listen.
     "the network; a pair is connected already": Descriptors [NETWORK, Own(0)] else EACCES =>
         SYS_connect SYS_accept SYS_accept4 SYS_sendmsg SYS_sendmmsg.
