@@ -11,6 +11,7 @@ use std::sync::Mutex;
 
 use rustix::fs::{MemfdFlags, fstat, memfd_create};
 
+use super::stdio::ReservedStdio;
 use super::{Errno, lease, lock, memfd};
 
 /// Each takes a descriptor of the host's.
@@ -49,6 +50,8 @@ impl MemoryFiles {
         if lock(&self.0).len() >= MOST_FILES {
             self.release_unused();
         }
+        // At 1 or 2, the file would receive the output of the host and of other guests.
+        let _reserved = ReservedStdio::reserve().map_err(errno)?;
         let first = memory_file(name, flags, size)?;
         let (for_guest, kept) = (reopen(&first)?, reopen(&first)?);
         let mut files = lock(&self.0);

@@ -23,7 +23,7 @@ fn printed(work: impl FnOnce()) -> String {
 }
 
 /// Writes until `descriptor` would block.
-fn fill(descriptor: usize) {
+pub fn fill(descriptor: usize) {
     sys!(SYS_fcntl, descriptor, F_SETFL, O_NONBLOCK).unwrap();
     while put(descriptor, &"x".repeat(PAGE)).is_ok() {}
     sys!(SYS_fcntl, descriptor, F_SETFL, 0).unwrap();
@@ -70,6 +70,22 @@ both_backends!(
             put(1, "printed").unwrap();
         };
         assert_eq!(printed(|| SB.call(steps, ()).unwrap()), "printed");
+    }
+
+    #[test]
+    fn a_guests_memory_file_does_not_become_the_stdout_of_a_host_that_has_closed_it() {
+        alone!();
+        sandboxes!(SB.memory_limit(64 << 20));
+        assert_works(&SB);
+        let saved = [0, 1, 2].map(|number| sys!(SYS_dup, number).unwrap());
+        _ = [0, 1, 2].map(|number| sys!(SYS_close, number).unwrap());
+        let made = SB.call(|()| sys!(SYS_memfd_create, c"".as_ptr(), 0), ());
+        // The host's next answer follows all that it has done for the first.
+        let written = SB.call(|()| put(1, "x"), ());
+        let taken = [0, 1, 2].map(|number| sys!(SYS_fcntl, number, F_GETFD));
+        _ = [0, 1, 2].map(|number| sys!(SYS_dup3, saved[number], number, 0).unwrap());
+        assert!(made.unwrap().is_ok());
+        assert_eq!((written.unwrap(), taken), (Err(EBADF), [Err(EBADF); 3]));
     }
 
     #[test]
