@@ -9,7 +9,7 @@ mod fork;
 mod launch;
 mod memory_usage;
 mod worker_socket;
-mod output_pipes;
+mod output_copies;
 mod output;
 mod worker_process;
 mod instance;

@@ -5,7 +5,7 @@
 //! the host's signals, so `SIGPIPE` and `SIGXFSZ` reach the guest as errors only.
 
 use std::ffi::CStr;
-use std::io::{self, PipeWriter, Read};
+use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -21,17 +21,18 @@ use sandgate_core::os::Errno;
 use sandgate_core::os::memory_files::MemoryFiles;
 use sandgate_core::os::threads::{self, Thread};
 
-use super::output_pipes::OutputPipes;
+use super::output_copies::OutputCopies;
 use super::worker_socket::WorkerSocket;
 use crate::protocol::output::{ANSWER_SIZE, LARGEST_WRITE, OutputHeader, RESULT_SIZE};
 use crate::sys::descriptor::{self, StreamQuery};
 use crate::sys::{self, poll};
 use crate::wait::ATTEMPT_TIMEOUT;
 
+/// Drop it only once the worker has gone.
 pub struct OutputRelay {
     socket: Arc<WorkerSocket>,
-    /// The channel closes when the thread's work ends.
-    thread: Option<(Thread, Receiver<()>)>,
+    /// When the thread's work ends, it leaves in the channel what must outlive the worker.
+    thread: Option<(Thread, Receiver<OutputCopies>)>,
 }
 
 impl OutputRelay {
@@ -52,11 +53,13 @@ impl OutputRelay {
 
     #[cold]
     pub fn start(&mut self, memory_files: Arc<MemoryFiles>) -> io::Result<()> {
-        let (socket, (running, ended)) = (Arc::clone(&self.socket), mpsc::channel());
+        let (socket, (end, ended)) = (Arc::clone(&self.socket), mpsc::channel());
         let thread = threads::spawn(c"sandgate output", move || {
-            serve_output(&socket, &memory_files);
+            let mut copies = OutputCopies::default();
+            serve_output(&socket, &mut copies, &memory_files);
             let _ = socket.shutdown(Shutdown::Both);
-            drop((socket, memory_files, running));
+            drop((socket, memory_files));
+            let _ = end.send(copies);
         })?;
         self.thread = Some((thread, ended));
         Ok(())
@@ -68,35 +71,33 @@ impl Drop for OutputRelay {
         let Some((thread, ended)) = self.thread.take() else { return };
         let _ = self.socket.shutdown(Shutdown::Both);
         // A thread that is blocked in a write is left to end when that does.
-        if ended.recv_timeout(ATTEMPT_TIMEOUT) == Err(RecvTimeoutError::Disconnected) {
+        if !matches!(ended.recv_timeout(ATTEMPT_TIMEOUT), Err(RecvTimeoutError::Timeout)) {
             thread.join();
         }
     }
 }
 
-fn serve_output(mut socket: &UnixStream, memory_files: &MemoryFiles) {
+fn serve_output(socket: &WorkerSocket, copies: &mut OutputCopies, memory_files: &MemoryFiles) {
     let mut request = vec![0; size_of::<OutputHeader>() + LARGEST_WRITE];
-    let mut pipes = OutputPipes::default();
     let write_some = move |stream: BorrowedFd<'_>, bytes: &[u8]| write(socket, stream, bytes);
     loop {
-        pipes.serve_until_request(socket.as_fd(), &write_some);
-        let len = match socket.read(&mut request) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            received => received.unwrap_or(0),
-        };
+        copies.serve_until_request(socket.as_fd(), &write_some);
+        let len = socket.receive(&mut request).unwrap_or(0);
         let Some((header, bytes)) = request[..len].split_at_checked(size_of::<OutputHeader>())
         else {
             return;
         };
         let header = bytemuck::pod_read_unaligned(header);
-        pipes.drain(&write_some);
+        copies.drain(&write_some);
         let (mut answer, mut file) = ([0; ANSWER_SIZE], None::<OwnedFd>);
         let [number, first, second]: OutputHeader = header;
         let result = match number as i64 {
-            libc::SYS_fsync => Ok((pipes.count(), 0)),
-            libc::SYS_dup => {
-                open_pipe(&mut pipes, first).map(|end| file = Some(end.into())).and(Ok((0, 0)))
-            }
+            libc::SYS_fsync => Ok((copies.count(), 0)),
+            libc::SYS_dup => descriptor::output_stream(first)
+                .ok_or(libc::EBADF)
+                .and_then(|_| copies.open(first, socket.has_network()).map_err(errno_of))
+                .map(|end| file = Some(end))
+                .and(Ok((0, 0))),
             libc::SYS_memfd_create => CStr::from_bytes_with_nul(bytes)
                 .map_err(|_| libc::EINVAL)
                 .and_then(|name| memory_files.create(name, second as u32, first))
@@ -116,9 +117,8 @@ fn serve_output(mut socket: &UnixStream, memory_files: &MemoryFiles) {
     }
 }
 
-fn open_pipe(pipes: &mut OutputPipes, stream: usize) -> Result<PipeWriter, Errno> {
-    descriptor::output_stream(stream).ok_or(libc::EBADF)?;
-    pipes.open(stream).map_err(|error| error.raw_os_error().unwrap_or(libc::EMFILE))
+fn errno_of(error: io::Error) -> Errno {
+    error.raw_os_error().unwrap_or(libc::EMFILE)
 }
 
 /// Returns the call's result, and the size of the record that it has put in `answer`.

@@ -23,11 +23,6 @@ pub fn may_try_pidfds() -> bool {
     fatal.is_ok_and(|fatal| fatal.is_empty())
 }
 
-/// Whether the host may make the pipe behind a guest's copy of stdout, which few guests need.
-pub fn may_make_pipes() -> bool {
-    seccomp::fatal_among([libc::SYS_pipe2]).is_ok_and(|fatal| fatal.is_empty())
-}
-
 /// Fails if the backend cannot run.
 pub fn check(origin: Origin) -> Outcome<()> {
     let to_start = if origin == Origin::Fresh { TO_EXECUTE } else { &[] };

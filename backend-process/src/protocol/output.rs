@@ -5,8 +5,8 @@
 //! both. It sends an [`OutputHeader`] followed by the bytes to write, and gets the call's result
 //! followed by the record that the kernel filled in.
 //!
-//! For `dup` it gets a pipe that leads to the stream. For `fsync` it gets the number of such pipes
-//! that are open, once the host has emptied them.
+//! For `dup` it gets a socket that leads to the stream. For `fsync` it gets the number of such
+//! sockets that are open, once the host has emptied them.
 //!
 //! A worker with a memory limit also asks here for `memfd_create`, with a size and flags in the
 //! header and a name behind it, and gets a file that the host counts.

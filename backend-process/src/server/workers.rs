@@ -68,20 +68,23 @@ struct WorkerEntry {
     helpers: Vec<Child>,
     has_network: bool,
     has_overrun: bool,
+    is_killed: bool,
     is_forgotten: bool,
 }
 
 impl WorkerEntry {
     fn kill(&mut self) {
         self.worker.signal(Signal::SIGKILL);
+        self.is_killed = true;
         self.dismiss_broker();
     }
 
     fn dismiss_broker(&mut self) {
         let Some(channel) = self.channel.take() else { return };
-        // The last close of a socket that lingers blocks, unless its process is ending. A worker
-        // may have sent one.
-        if self.has_network && channel.shut_down() {
+        // A worker may have sent a descriptor whose last close blocks: a socket that lingers, unless
+        // the closing process is ending, or a pipe that the worker keeps locked while it lives.
+        let lives_on = !self.is_killed && self.worker.status.is_none();
+        if (self.has_network || lives_on) && channel.shut_down() {
             match Child::fork() {
                 Ok(None) => process::await_death(),
                 closer => self.helpers.extend(closer.ok().flatten()),
@@ -148,6 +151,7 @@ impl WorkerTable {
             helpers: Vec::new(),
             has_network: config.policy.allows(Switches::NETWORK),
             has_overrun: false,
+            is_killed: false,
             is_forgotten: false,
         };
         self.entries.insert(id.key, entry);

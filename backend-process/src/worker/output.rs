@@ -23,8 +23,8 @@ const VECTORS_IN_A_MESSAGE: usize = 16;
 /// Pairs each answer with its request. A handler may take it, because nothing that it guards waits
 /// for it and signals are blocked meanwhile, so no thread can meet it twice.
 static EXCHANGE: Mutex<()> = Mutex::new(());
-/// Whether the guest may have a pipe that the host empties.
-static HAS_PIPE: AtomicBool = AtomicBool::new(false);
+/// Whether the guest may have a socket that the host empties.
+static HAS_COPY: AtomicBool = AtomicBool::new(false);
 
 /// The sole use of the socket to the host's thread.
 pub struct Relay {
@@ -43,12 +43,12 @@ impl Relay {
         Self { socket: worker.config.descriptors.number(Hidden::Output), _exchange: exchange }
     }
 
-    /// A pipe whose contents the host writes to `stream`.
-    pub fn open_pipe(&mut self, stream: usize) -> Result<Descriptor, Errno> {
+    /// A socket whose contents the host writes to `stream`.
+    pub fn open_copy(&mut self, stream: usize) -> Result<Descriptor, Errno> {
         let header = [libc::SYS_dup as usize, stream, 0];
-        let pipe = self.exchange(&[vector_of(&header)], &mut [0; RESULT_SIZE])?.file;
-        HAS_PIPE.store(true, SeqCst);
-        pipe.ok_or(libc::EMFILE)
+        let socket = self.exchange(&[vector_of(&header)], &mut [0; RESULT_SIZE])?.file;
+        HAS_COPY.store(true, SeqCst);
+        socket.ok_or(libc::EMFILE)
     }
 
     /// A memory file of `size` zeros, which the host counts against the memory limit.
@@ -63,10 +63,10 @@ impl Relay {
         self.exchange(&parts, &mut [0; RESULT_SIZE])?.file.ok_or(libc::EMFILE)
     }
 
-    fn flush_pipes(&mut self) {
+    fn flush(&mut self) {
         let header = [libc::SYS_fsync as usize, 0, 0];
         if let Ok(answer) = self.exchange(&[vector_of(&header)], &mut [0; RESULT_SIZE]) {
-            HAS_PIPE.store(answer.result != 0, SeqCst);
+            HAS_COPY.store(answer.result != 0, SeqCst);
         }
     }
 
@@ -92,9 +92,9 @@ pub fn flush_copies() {
     #[cold]
     fn flush() {
         let Some(worker) = WORKER.get() else { return };
-        signals::postponing(|| Relay::lock(worker).flush_pipes());
+        signals::postponing(|| Relay::lock(worker).flush());
     }
-    if HAS_PIPE.load(Relaxed) {
+    if HAS_COPY.load(Relaxed) {
         flush();
     }
 }
@@ -102,8 +102,8 @@ pub fn flush_copies() {
 /// The same in a worker that is ending. A request in progress, perhaps this very thread's, is not
 /// waited for.
 pub fn flush_copies_at_the_end(worker: &WorkerGlobals) {
-    if let (true, Ok(exchange)) = (HAS_PIPE.load(SeqCst), EXCHANGE.try_lock()) {
-        Relay::new(worker, exchange).flush_pipes();
+    if let (true, Ok(exchange)) = (HAS_COPY.load(SeqCst), EXCHANGE.try_lock()) {
+        Relay::new(worker, exchange).flush();
     }
 }
 

@@ -2,8 +2,8 @@
 //!
 //! The filter traps every call on 1 and 2. At first those hold `/dev/null`, as placeholders for the
 //! host's streams. A copy may get any number, where the filter lets writes through. So before a
-//! placeholder is copied it is replaced by a pipe that the host empties into the stream, and which
-//! is known by its inode from then on.
+//! placeholder is copied it is replaced by a socket that the host empties into the stream, and
+//! which is known by its inode from then on.
 
 use std::os::fd::RawFd;
 use std::sync::OnceLock;
@@ -17,11 +17,11 @@ use crate::sys::descriptor::{self, FileId};
 
 struct Stream {
     has_placeholder: AtomicBool,
-    pipe: OnceLock<FileId>,
+    socket: OnceLock<FileId>,
 }
 
 static STREAMS: [Stream; 2] =
-    [const { Stream { has_placeholder: AtomicBool::new(true), pipe: OnceLock::new() } }; 2];
+    [const { Stream { has_placeholder: AtomicBool::new(true), socket: OnceLock::new() } }; 2];
 
 fn at(number: RawFd) -> Option<&'static Stream> {
     STREAMS.get((number as usize).wrapping_sub(1))
@@ -36,9 +36,9 @@ pub fn behind(number: RawFd) -> Option<usize> {
     if is_placeholder(number) {
         return Some(number as usize);
     }
-    STREAMS.iter().find_map(|stream| stream.pipe.get())?;
+    STREAMS.iter().find_map(|stream| stream.socket.get())?;
     let file = descriptor::file_id(number).ok()?;
-    Some(1 + STREAMS.iter().position(|stream| stream.pipe.get() == Some(&file))?)
+    Some(1 + STREAMS.iter().position(|stream| stream.socket.get() == Some(&file))?)
 }
 
 /// Notes that the guest closes or replaces `number`.
@@ -54,10 +54,10 @@ pub fn prepare_copy(worker: &WorkerGlobals, number: RawFd) -> Result<(), Errno> 
     let mut relay = output::Relay::lock(worker);
     // Another thread may have been first.
     if is_placeholder(number) {
-        let pipe = relay.open_pipe(number as usize)?;
-        let file = descriptor::file_id(pipe.number() as RawFd)?;
-        descriptor::replace(number, &pipe)?;
-        stream.pipe.get_or_init(|| file);
+        let socket = relay.open_copy(number as usize)?;
+        let file = descriptor::file_id(socket.number() as RawFd)?;
+        descriptor::replace(number, &socket)?;
+        stream.socket.get_or_init(|| file);
         forget_placeholder(number);
     }
     Ok(())

@@ -18,6 +18,7 @@ macro_rules! marked {
 }
 
 mod calls;
+mod locked_pipes;
 mod locks;
 mod numbers;
 mod pairs;

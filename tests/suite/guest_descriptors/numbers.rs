@@ -144,9 +144,9 @@ both_backends!(
         let answers = SB.call(attempts, ());
         sys!(SYS_dup3, saved, 1, 0).unwrap();
         let answers = answers.unwrap();
-        // A worker's copy is a pipe to the host, which has flags and locks of its own.
-        let on_the_pipe = if BACKEND == Backend::Process { 3 } else { 0 };
-        let mut failures = answers.as_flattened().iter().rev().skip(on_the_pipe);
+        // A worker's copy is a socket to the host, which has flags and locks of its own.
+        let on_the_socket = if BACKEND == Backend::Process { 3 } else { 0 };
+        let mut failures = answers.as_flattened().iter().rev().skip(on_the_socket);
         assert!(failures.all(Result::is_err), "{answers:?}");
         let other = open_file(&scratch.join("log"), O_RDONLY);
         assert_eq!(sys!(SYS_flock, other, LOCK_EX | LOCK_NB), Ok(0));
