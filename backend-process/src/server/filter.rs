@@ -10,7 +10,7 @@ use libc::sock_filter as Instruction;
 use sandgate_core::os::syscall::MARK;
 use sandgate_core::policy::Switches;
 use sandgate_core::policy::action::{
-    Action, DescriptorCall, ProcessCall, SharedMemoryCall, SignalCall, SupervisedCall,
+    Action, DescriptorCall, MemoryCall, ProcessCall, SharedMemoryCall, SignalCall, SupervisedCall,
 };
 use sandgate_core::policy::sockets::NETWORK_ADDRESS_SIZE;
 use sandgate_core::policy::table::{self, Check, NUMBERS, Rule};
@@ -29,7 +29,7 @@ pub struct FilterConfig {
     pub ipc_channel: bool,
     /// Whether the host must make the worker's shared memory, to count it against a limit.
     pub counts_shared_memory: bool,
-    /// Whether a hole in the mailbox could cost the host a `SIGBUS`.
+    /// Whether a hole in the mailbox or a shared buffer could cost the host a `SIGBUS`.
     pub is_overcommit_strict: bool,
     /// The address behind the `rt_sigreturn` that ends a handler, where that is known.
     pub sigreturn: Option<usize>,
@@ -90,6 +90,10 @@ fn admission(action: Action, config: &FilterConfig) -> Option<Vec<WordTest>> {
         // A pair would look a shorter address up, and its errno would tell what exists.
         Action::Descriptors(DescriptorCall::SYS_connect) => {
             Some(vec![argument(2, !0, &[NETWORK_ADDRESS_SIZE as i32], true)])
+        }
+        // Hijacked code can keep a shared buffer's descriptor.
+        Action::Memory(MemoryCall::SYS_fallocate) if config.is_overcommit_strict => {
+            Some(vec![only_bits(1, !libc::FALLOC_FL_PUNCH_HOLE)])
         }
         Action::Allow | Action::Descriptors(_) | Action::Memory(_) | Action::Thread(_) => {
             Some(vec![])

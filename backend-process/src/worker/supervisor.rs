@@ -89,7 +89,8 @@ fn connect(worker: &WorkerGlobals, call: &Syscall, frame: &SignalFrame) -> usize
     unsafe { sys::guest_calls::issue_cancellable(&Syscall { args, ..*call }) }
 }
 
-/// For a call that the table allows, and that a filter has trapped all the same, such as the host's.
+/// For a call that the table allows, and that a filter has trapped all the same: the host's, or a
+/// worker's under strict overcommit.
 #[inline(never)] // as `serve_syscall`
 fn refuse_unserved(worker: &WorkerGlobals, call: &Syscall) -> usize {
     worker.refused(RefusedCall::new(call.number, libc::ENOSYS, None));

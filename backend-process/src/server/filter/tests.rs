@@ -153,6 +153,9 @@ fn should_allow(rules: &[Rule], config: &FilterConfig, number: i64, args: &[usiz
     is_needed
         || match rules.iter().find(applies).map(|rule| rule.action).ok_or(()) {
             Ok(Action::Descriptors(DescriptorCall::SYS_connect)) => third == 128,
+            Ok(Action::Memory(MemoryCall::SYS_fallocate)) => {
+                !config.is_overcommit_strict || second & libc::FALLOC_FL_PUNCH_HOLE == 0
+            }
             Ok(Action::Allow | Action::Descriptors(_) | Action::Memory(_) | Action::Thread(_)) => {
                 true
             }
