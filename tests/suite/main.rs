@@ -56,6 +56,7 @@ mod queueing;
 mod refusals;
 mod replies;
 mod results;
+mod same_as_linux;
 mod scarce_memory;
 mod selection;
 mod serde_attributes;
