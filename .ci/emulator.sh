@@ -1,0 +1,67 @@
+# shellcheck shell=bash
+# An emulated machine that runs this machine's programs. Source it after lib.sh.
+# shellcheck disable=SC2154 # lib.sh sets $cache and $scratch
+
+# The machine's files.
+root=$scratch/root
+
+# Prints the path of the kernel that a Debian meta-package names. It is unpacked, not installed.
+kernel_of() {
+    local kernel=$cache/$1.vmlinuz download=$scratch/$1 package
+    if [ ! -f "$kernel" ]; then
+        apt_get update >&2
+        package=$(apt-cache depends "$1" | awk '$1 == "Depends:" { print $2; exit }')
+        mkdir "$download"
+        (cd "$download" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package") >&2
+        dpkg-deb --fsys-tarfile "$download"/*.deb |
+            tar -xO --wildcards './boot/vmlinuz-*' >"$kernel.partial"
+        mv "$kernel.partial" "$kernel"
+    fi
+    echo "$kernel"
+}
+
+# Installs the emulator, and starts $root with busybox.
+prepare_emulator() {
+    [ "$(uname -m)" = x86_64 ] || fail "the emulated machines run this machine's binaries: x86-64 only"
+    # Otherwise a failed download inside $(...) would be cached.
+    shopt -s inherit_errexit
+    apt_install busybox-static cpio qemu-system-x86 xz-utils
+    mkdir -p "$root"/{bin,dev,etc,proc,sys,tmp}
+    cp /bin/busybox "$root/bin"
+}
+
+# Copies into $root the shared libraries that these programs or libraries need.
+add_libraries_of() {
+    ldd "$@" | grep -oP '\s\K/\S+' | sort -u | xargs cp --dereference --parents -t "$root"
+}
+
+# emulate KERNEL_PACKAGE CPU COMMANDS: boots $root and runs the shell commands, which must succeed.
+# What the machine prints is also left in $scratch/console.
+emulate() {
+    local kernel
+    kernel=$(kernel_of "$1")
+    cat >"$root/init" <<EOF
+#!/bin/busybox sh
+/bin/busybox --install -s /bin
+export PATH=/bin
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+mount -t tmpfs tmpfs /tmp
+ip link set lo up
+echo "Linux \$(uname -r), CPUs with protection keys: \$(grep -cw ospke /proc/cpuinfo)"
+$3
+echo "the commands exited with \$?"
+poweroff -f
+EOF
+    chmod +x "$root/init"
+    (cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$scratch/initrd"
+
+    # This QEMU takes an iretq in user mode for the kernel's, which SMAP keeps from the user's stack.
+    timeout --foreground 900 qemu-system-x86_64 -accel tcg -cpu "$2,smap=off" -smp 2 -m 4G \
+        -nodefaults -nic none -display none -serial stdio -no-reboot \
+        -kernel "$kernel" -initrd "$scratch/initrd" \
+        -append "console=ttyS0 loglevel=1 oops=panic panic=-1 mitigations=off ${boot_options:-}" </dev/null |
+        sed -u 's/\r//' | tee "$scratch/console"
+    grep -q '^the commands exited with 0$' "$scratch/console" || fail "the run under QEMU failed"
+}
