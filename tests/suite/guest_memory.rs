@@ -231,23 +231,31 @@ both_backends!(
         sandboxes!(SB, LIMITED.memory_limit(32 * MIB));
         let attempts = |()| {
             let own = format!("/proc/self/fd/{}", memory_file(PAGE).unwrap());
-            [("/dev/zero", O_RDWR), (&own, O_PATH), ("/dev/zero", O_WRONLY), (&own, O_RDWR)].map(
-                |(path, flags)| {
-                    let path = c_path(path.as_ref());
-                    let args = [
-                        AT_FDCWD as usize,
-                        path.as_ptr() as usize,
-                        flags as usize,
-                        0,
-                        0,
-                        MARK as usize,
-                    ];
-                    system_call(SYS_openat, &args).map(drop)
-                },
-            )
+            [
+                ("/dev/zero", O_RDWR),
+                (&own, O_PATH),
+                (&own, O_ACCMODE),
+                ("/dev/zero", O_WRONLY),
+                (&own, O_RDWR),
+            ]
+            .map(|(path, flags)| {
+                let path = c_path(path.as_ref());
+                let args = [
+                    AT_FDCWD as usize,
+                    path.as_ptr() as usize,
+                    flags as usize,
+                    0,
+                    0,
+                    MARK as usize,
+                ];
+                system_call(SYS_openat, &args).map(drop)
+            })
         };
-        assert_eq!(SB.call(attempts, ()).unwrap(), [Ok(()); 4]);
-        assert_eq!(LIMITED.call(attempts, ()).unwrap(), [Err(EACCES), Err(EACCES), Ok(()), Ok(())]);
+        assert_eq!(SB.call(attempts, ()).unwrap(), [Ok(()); 5]);
+        assert_eq!(
+            LIMITED.call(attempts, ()).unwrap(),
+            [Err(EACCES), Err(EACCES), Err(EACCES), Ok(()), Ok(())]
+        );
         assert_mentions(refused(&LIMITED), "/dev/zero");
 
         let keep_for_reading = |()| {

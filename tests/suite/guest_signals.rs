@@ -10,7 +10,6 @@ use std::{mem, panic, ptr, thread};
 
 use libc::*;
 
-use crate::harness::*;
 use crate::probes::*;
 
 pub type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);

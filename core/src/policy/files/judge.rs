@@ -63,8 +63,8 @@ impl Server<'_> {
     /// For an `open` with these flags, which must not lead to memory that a limit would miss.
     pub fn require_countable(&self, node: &Node, flags: i32) -> Served<()> {
         let place = &node.place;
-        let hides_memory = if flags & O_PATH != 0 {
-            // The host could not tell that such a descriptor still keeps the pages.
+        let hides_memory = if flags & O_PATH != 0 || flags & O_ACCMODE == O_ACCMODE {
+            // The host could not tell that a descriptor which neither reads nor writes keeps the pages.
             place.zone == Zone::Nameless && place.path.starts_with(b"/memfd:")
         } else {
             // Each shared mapping of `/dev/zero` would be new memory.
