@@ -22,14 +22,14 @@ pub fn drop_capabilities() {
 pub fn run(home: &Path, steps: &[Step]) -> Vec<String> {
     let scratch = Scratch::new();
     let exchange = scratch.join("exchange");
-    fs::write(&exchange, serde_json::to_vec(&(home, steps)).unwrap()).unwrap();
+    fs::write(&exchange, serde_fast::to_vec(&(home, steps)).unwrap()).unwrap();
     Child::this_test().case(exchange.to_str().unwrap()).run().assert_passed();
-    serde_json::from_slice(&fs::read(exchange).unwrap()).unwrap()
+    serde_fast::from_slice(&fs::read(exchange).unwrap()).unwrap()
 }
 
 /// In the process that [`run`] has started, replaces the steps in the file by their outcomes.
 pub fn serve(exchange: &str) {
-    let job = serde_json::from_slice(&fs::read(exchange).unwrap()).unwrap();
+    let job = serde_fast::from_slice(&fs::read(exchange).unwrap()).unwrap();
     let mut status = 0;
     // A fork has one thread, like a guest, so no other can take a signal.
     // SAFETY: the only other thread waits for this test, and holds no lock. The child never returns,
@@ -40,7 +40,7 @@ pub fn serve(exchange: &str) {
             let ended = panic::catch_unwind(|| {
                 assert_eq!(libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL), 0);
                 assert_eq!(libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0), 0);
-                fs::write(exchange, serde_json::to_vec(&sequence::run(job)).unwrap()).unwrap();
+                fs::write(exchange, serde_fast::to_vec(&sequence::run(job)).unwrap()).unwrap();
             });
             libc::_exit(ended.is_err().into());
         }
