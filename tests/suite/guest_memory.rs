@@ -162,7 +162,7 @@ both_backends!(
             let code = map_shared(PAGE, CODE, file).unwrap() + 64;
             // SAFETY: this runs in a guest, where whatever the code does is contained.
             let code = unsafe { std::mem::transmute::<usize, extern "C" fn(usize) -> isize>(code) };
-            (0..100).map(|_| code(argument)).last().unwrap()
+            (0..100).fold(0, |_, _| code(argument))
         };
         let call = |bytes, argument| SB.call(generate, (bytes, argument));
         assert_eq!(call(SYSTEM_CALL, SYS_fork as usize).unwrap(), -EPERM as isize);

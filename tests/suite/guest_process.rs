@@ -206,7 +206,8 @@ both_backends!(
                 started.send(system_call(libc::SYS_gettid, &[]).unwrap()).unwrap();
                 pinned.recv().map(|()| (name(), affinity(0)))
             });
-            go.send(assert_eq!(set_affinity(id.recv().unwrap(), one), Ok(0))).unwrap();
+            assert_eq!(set_affinity(id.recv().unwrap(), one), Ok(0));
+            go.send(()).unwrap();
             assert_eq!(other.unwrap().join().unwrap(), Ok(("decoder".into(), Ok(one))));
             assert_eq!((name(), affinity(0)), (first_name, Ok(all)));
             let long = c"a name that is too long".as_ptr() as usize;
