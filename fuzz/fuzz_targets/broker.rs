@@ -73,6 +73,10 @@ impl FileClient for Guest {
         &[]
     }
 
+    fn is_stopped(&self) -> bool {
+        false
+    }
+
     fn report(&self, _: RefusedCall<'_>) {}
 }
 
