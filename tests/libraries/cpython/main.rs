@@ -9,6 +9,7 @@ mod interpreter;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode, Stdio};
+use std::time::Instant;
 use std::{env, fs};
 
 use exceptions::Exceptions;
@@ -107,7 +108,7 @@ impl Inside {
 
 /// Runs a module on both sides, and returns what is wrong.
 fn compare(module: &str, guest: &mut Inside, exceptions: &Exceptions) -> Vec<String> {
-    let outside = Outside::start(module);
+    let (start, outside) = (Instant::now(), Outside::start(module));
     guest.start_afresh();
     let tests = inside(guest.sandbox, interpreter::tests_of, module.into());
     let mut verdicts: HashMap<_, _> =
@@ -131,7 +132,10 @@ fn compare(module: &str, guest: &mut Inside, exceptions: &Exceptions) -> Vec<Str
         if verdict == PASSED { &mut passed } else { &mut failed }.push(test.as_str());
     }
     assert!(!outside.is_empty(), "no test of {module} passes outside");
-    println!("{module}: {} of {}", passed.len(), outside.len());
+    println!("{module}: {} of {}, in {:.0?}", passed.len(), outside.len(), start.elapsed());
+    // An entry is still needed if its tests fail outside as well, on this machine.
+    let others = verdicts.iter().filter(|(_, verdict)| *verdict != PASSED);
+    failed.extend(others.map(|(test, _)| test.as_str()));
     let needless = exceptions.needless(&passed, &failed).into_iter();
     problems.extend(needless.map(|entry| format!("{entry}: passes, so it is no exception")));
     problems
