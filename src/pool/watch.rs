@@ -173,7 +173,9 @@ impl Watch {
         settings: &Settings,
     ) -> Option<Box<Cause>> {
         started.filter(|started| started.elapsed() >= SHORTEST_TICK / 4)?;
-        over_memory_limit(lock(&self.state).control.as_deref()?, settings)
+        let mut state = lock(&self.state);
+        // A tick may have come first, and a guest that it has ended has no memory left to measure.
+        state.stop_cause.take().or_else(|| over_memory_limit(state.control.as_deref()?, settings))
     }
 }
 
@@ -188,4 +190,39 @@ fn over_memory_limit(control: &dyn Control, settings: &Settings) -> Option<Box<C
         FaultKind::OutOfMemory,
         format!("it used {used} bytes, and the memory limit is {limit}"),
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Has too much memory until it is stopped, and none after that, as a dead worker has.
+    #[derive(Default)]
+    struct Greedy {
+        is_stopped: AtomicBool,
+    }
+
+    impl Control for Greedy {
+        fn stop(&self) {
+            self.is_stopped.store(true, SeqCst);
+        }
+
+        fn resident_bytes(&self) -> Outcome<usize> {
+            Ok(if self.is_stopped.load(SeqCst) { 0 } else { usize::MAX })
+        }
+
+        fn may_have_run(&self) -> bool {
+            true
+        }
+    }
+
+    #[test]
+    fn a_call_fails_if_the_watchdog_ends_its_guest_just_before_the_last_sample() {
+        let settings = Settings { memory_limit: Some(1 << 20), ..Settings::new("greedy") };
+        let watch = Watch::default();
+        watch.attach(Some(Arc::new(Greedy::default())));
+        watch.tick(&settings);
+        let cause = watch.check_memory(Some(Instant::now() - SHORTEST_TICK), &settings);
+        assert_eq!(cause.map(|cause| cause.kind), Some(FaultKind::OutOfMemory));
+    }
 }
