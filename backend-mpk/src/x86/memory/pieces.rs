@@ -25,12 +25,27 @@ impl AddressSpace {
         if self.pieces.all().len() < MOST_PIECES { Ok(()) } else { Err(libc::ENOMEM) }
     }
 
-    /// Notes that the anonymous pages of `old` have been moved to `to`.
-    pub(super) fn record_move(&mut self, old: &Range<usize>, to: usize) {
+    /// Moves the anonymous pages of `old` to `to`. If that fails, each is where it was, or else unmapped.
+    ///
+    /// Before Linux 6.17, one call cannot move more than one of the kernel's mappings.
+    pub(super) fn move_pieces(&mut self, old: &Range<usize>, to: usize) -> Result<(), Errno> {
         let pieces = self.pieces.within(old);
         let inner = pieces.iter().flat_map(|piece| [piece.range.start, piece.range.end]);
-        let cuts = [old.start].into_iter().chain(inner).chain([old.end]);
-        self.add_pieces(&cuts.map(|cut| cut - old.start + to).collect::<Vec<_>>());
+        let mut cuts = Vec::from_iter([old.start].into_iter().chain(inner).chain([old.end]));
+        cuts.dedup();
+        let new_cuts = Vec::from_iter(cuts.iter().map(|cut| cut - old.start + to));
+        self.add_pieces(&new_cuts);
+        let shift = |from: &[usize], to: &[usize], index: usize| {
+            self.arena.move_pages(&(from[index]..from[index + 1]), to[index])
+        };
+        let Some(failed) = (0..cuts.len() - 1).find(|at| shift(&cuts, &new_cuts, *at).is_err())
+        else {
+            return Ok(());
+        };
+        if (0..failed).any(|at| shift(&new_cuts, &cuts, at).is_err()) {
+            self.unmap(old)?;
+        }
+        Err(libc::ENOMEM)
     }
 
     /// Makes the private pages of a file count as the guest's own work, whatever they hold.

@@ -61,8 +61,7 @@ impl AddressSpace {
             _ => {
                 self.require_room_for_piece()?;
                 self.map(new, old.protection, None)?;
-                self.record_move(&old.range, new.start);
-                self.arena.move_pages(&old.range, new.start)
+                self.move_pieces(&old.range, new.start)
             }
         };
         if moved.is_err() {
