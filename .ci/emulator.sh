@@ -26,7 +26,8 @@ prepare_emulator() {
     # Otherwise a failed download inside $(...) would be cached.
     shopt -s inherit_errexit
     apt_install busybox-static cpio qemu-system-x86 xz-utils
-    mkdir -p "$root"/{bin,dev,etc,proc,sys,tmp}
+    mkdir -p "$root"/{bin,dev,etc,proc,sys,tmp,usr/{bin,lib,share}}
+    cp /etc/passwd "$root/etc"
     cp /bin/busybox "$root/bin"
 }
 
@@ -47,6 +48,8 @@ export PATH=/bin
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
+ln -s /proc/self/fd /dev/fd
+ln -s /proc/self/fd/2 /dev/stderr
 mount -t tmpfs tmpfs /tmp
 ip link set lo up
 echo "Linux \$(uname -r), CPUs with protection keys: \$(grep -cw ospke /proc/cpuinfo)"
@@ -57,8 +60,7 @@ EOF
     chmod +x "$root/init"
     (cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$scratch/initrd"
 
-    # This QEMU takes an iretq in user mode for the kernel's, which SMAP keeps from the user's stack.
-    timeout --foreground 900 qemu-system-x86_64 -accel tcg -cpu "$2,smap=off" -smp 2 -m 4G \
+    timeout --foreground 900 qemu-system-x86_64 -accel tcg -cpu "$2" -smp 2 -m 4G \
         -nodefaults -nic none -display none -serial stdio -no-reboot \
         -kernel "$kernel" -initrd "$scratch/initrd" \
         -append "console=ttyS0 loglevel=1 oops=panic panic=-1 mitigations=off ${boot_options:-}" </dev/null |

@@ -351,7 +351,12 @@ both_backends!(
         let pages = host_pages(8);
         let middle = pages.as_ptr() as usize + 4 * PAGE;
         let forge = |way, address| kind_of(SB.call(return_through_forged_frame, (way, address)));
-        for (way, address) in [(b'm', 0), (b'v', 64), (b's', 0), (b'i', 0)] {
+        // SAFETY: this runs in a guest, which is discarded afterwards.
+        let load_reserved_bits = |()| unsafe { asm!("ldmxcsr [{}]", in(reg) &!0u32) };
+        // An emulator may accept them.
+        let bad_settings = SB.call(load_reserved_bits, ()).is_err().then_some((b'm', 0));
+        SB.reset();
+        for (way, address) in bad_settings.into_iter().chain([(b'v', 64), (b's', 0), (b'i', 0)]) {
             let kind = forge(way, address);
             assert!(
                 matches!(kind, FaultKind::Memory | FaultKind::Signal | FaultKind::StackOverflow),

@@ -73,6 +73,9 @@ impl Call {
         {
             return Err(Failure::NotMade("depends on which mappings the kernel has merged"));
         }
+        if matches!(*self, Self::Move { from, .. } if !arena.is_mapped(from.0)) {
+            return Err(Failure::NotMade("fails at a point that depends on the kernel's version"));
+        }
         if matches!(*self, Self::MapFile { fd, .. } if is_socket(fd)) {
             return Err(Failure::NotMade("may or may not unmap what is in its way"));
         }
@@ -169,6 +172,11 @@ impl Arena {
     fn cut(&self, (first, count): Pages, is_whole: bool) {
         let healed = if is_whole { inner_edges((first, count)) } else { 0 };
         self.seams.set(self.seams.get() & !healed | 1 << first | 1 << (first + count));
+    }
+
+    fn is_mapped(&self, page: usize) -> bool {
+        // SAFETY: with this flag it only looks the page up.
+        unsafe { msync(self.page(page), self.page_size, MS_ASYNC) == 0 }
     }
 
     fn has_seam_in(&self, pages: Pages) -> bool {

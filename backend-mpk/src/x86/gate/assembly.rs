@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 use sandgate_core::policy::supervise::Syscall;
 
 use super::frames::{
-    GuestContext, HostFrame, RED_ZONE, ResumeFrame, SyscallFrame, VECTORS_AT, X87Environment,
+    GuestContext, HostFrame, JUMP_SLOT, RED_ZONE, ResumeFrame, SyscallFrame, VECTORS_AT,
+    X87Environment,
 };
 use crate::x86::abi::exit_reason;
 use crate::x86::cpu::{rflags, xsave};
@@ -96,6 +97,9 @@ global_asm!(
     flags_to_red_zone = const size_of::<SyscallFrame>() - offset_of!(SyscallFrame, flags),
     vectors_at = const VECTORS_AT,
     resume_vectors_at = const size_of::<ResumeFrame>(),
+    resume_flags = const offset_of!(ResumeFrame, flags) - offset_of!(ResumeFrame, instruction),
+    trap_flag = const rflags::TRAP,
+    jump_slot = const JUMP_SLOT,
     xsave_align = const xsave::ALIGN,
     xsave_header = const xsave::HEADER,
     xsave_header_words = const xsave::HEADER_SIZE / size_of::<usize>(),

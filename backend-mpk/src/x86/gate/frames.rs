@@ -11,6 +11,8 @@ pub const RED_ZONE: usize = 128;
 
 /// How far above its stack pointer a guest in a system call has its vector registers.
 pub(super) const VECTORS_AT: usize = size_of::<usize>().next_multiple_of(xsave::ALIGN);
+/// A word of a thread's control block that only 32-bit x86 uses: `sysinfo`, in glibc and musl alike.
+pub(super) const JUMP_SLOT: usize = 0x20;
 /// All exceptions masked, and rounding to nearest.
 const MXCSR: u32 = 0x1f80;
 /// The same, with extended precision.

@@ -4,7 +4,7 @@ use sandgate_core::os::Errno;
 
 use super::assembly::{sandgate_resume, sandgate_syscall_resume};
 use super::copy::GuestMemory;
-use super::frames::{GuestContext, RED_ZONE, ResumeFrame, SyscallFrame, VECTORS_AT};
+use super::frames::{GuestContext, JUMP_SLOT, RED_ZONE, ResumeFrame, SyscallFrame, VECTORS_AT};
 use crate::x86::cpu::{rflags, xsave};
 use crate::x86::registers::{CODE_SEGMENT, General, Registers, STACK_SEGMENT, Vectors};
 
@@ -83,6 +83,7 @@ impl GuestContext {
         };
         memory.write(vectors_at, vectors.bytes())?;
         memory.write_value(sp, &frame)?;
+        memory.write_value(self.fs.wrapping_add(JUMP_SLOT), &general.instruction)?;
         (self.sp, self.resume_at) = (sp, sandgate_resume as *const () as usize);
         Ok(())
     }
