@@ -259,7 +259,43 @@ fn probe(address: usize) -> usize {
     code
 }
 
+/// Steps through instructions that count, and returns how far they have come at the third trap.
+fn take_single_steps((): ()) -> usize {
+    const TRAP_FLAG: i64 = 1 << 8;
+    extern "C" fn step(_: i32, _: &libc::siginfo_t, context: &mut ucontext_t) {
+        if COUNT.fetch_add(1, SeqCst) == 2 {
+            WORD.store(context.uc_mcontext.gregs[libc::REG_RAX as usize] as usize, SeqCst);
+            context.uc_mcontext.gregs[libc::REG_EFL as usize] &= !TRAP_FLAG;
+        }
+    }
+    handle(libc::SIGTRAP, 0, step);
+    // SAFETY: the stack is as before in the end, and the handler clears the flag.
+    unsafe {
+        asm!(
+            "pushfq", "or qword ptr [rsp], {flag}", "popfq", ".rept 5", "inc eax", ".endr",
+            flag = const TRAP_FLAG, inout("eax") 0 => _,
+        );
+    }
+    WORD.load(SeqCst)
+}
+
+/// Whether this is QEMU's emulated processor with SMAP, whose kernel an `iretq` can crash.
+fn mishandles_iretq() -> bool {
+    const SMAP: u32 = 1 << 20;
+    __cpuid_count(0x4000_0000, 0).ebx.to_le_bytes() == *b"TCGT"
+        && __cpuid_count(7, 0).ebx & SMAP != 0
+}
+
 both_backends!(
+    #[test]
+    fn a_guest_can_take_single_steps() {
+        sandboxes!(SB.timeout(LONG).allow_fault_handlers());
+        if mishandles_iretq() {
+            return eprintln!("skipped: start QEMU with smap=off");
+        }
+        assert_eq!(SB.call(take_single_steps, ()).unwrap(), 3);
+    }
+
     #[test]
     fn a_thread_that_computes_gets_all_its_registers_back() {
         sandboxes!(SB.timeout(LONG));
