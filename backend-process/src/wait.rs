@@ -26,16 +26,15 @@ pub fn retry(limit: Duration, mut attempt: impl FnMut(Duration) -> bool) -> bool
     }
 }
 
-/// Tries to receive without sleeping for about as long as a sleep and a wake-up would take, and then
-/// with it. `receive` is told whether it may sleep, and fails with `nothing_yet` where it would.
-/// A signal handler may call this.
+/// Tries to receive without sleeping until `patience` is up, and then with it. `receive` is told
+/// whether it may sleep, and fails with `nothing_yet` where it would. A signal handler may call this.
 pub fn eagerly<T, E: PartialEq>(
+    patience: Duration,
     nothing_yet: E,
     mut receive: impl FnMut(bool) -> Result<T, E>,
 ) -> Result<T, E> {
-    const PATIENCE: Duration = Duration::from_micros(30);
     let start = Instant::now();
-    while start.elapsed() < PATIENCE {
+    while start.elapsed() < patience {
         match receive(false) {
             // The sender may be waiting for this very processor.
             Err(error) if error == nothing_yet => rustix::thread::sched_yield(),

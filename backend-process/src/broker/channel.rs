@@ -3,6 +3,7 @@
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::net::{
@@ -13,6 +14,9 @@ use sandgate_core::os::descriptor::Descriptor;
 
 use crate::protocol::broker::ToWorker;
 use crate::wait;
+
+/// About as long as a sleep and a wake-up would take.
+const PATIENCE: Duration = Duration::from_micros(30);
 
 pub struct Channel(pub OwnedFd);
 
@@ -67,7 +71,7 @@ impl Channel {
     pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Result<(&'a [u8], Vec<OwnedFd>)> {
         let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let mut rights = RecvAncillaryBuffer::new(&mut room);
-        let received = wait::eagerly(Errno::AGAIN, |may_sleep| {
+        let received = wait::eagerly(PATIENCE, Errno::AGAIN, |may_sleep| {
             let flags = if may_sleep { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
             let parts = &mut [IoSliceMut::new(buffer)];
             retry_on_intr(|| net::recvmsg(&self.0, parts, &mut rights, flags))

@@ -3,6 +3,7 @@
 
 use std::os::fd::RawFd;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use nix::sys::socket::MsgFlags;
 use sandgate_core::fault::Termination;
@@ -24,6 +25,8 @@ use crate::wait;
 static EXCHANGE: Mutex<[u8; LARGEST_MESSAGE]> = Mutex::new([0; LARGEST_MESSAGE]);
 
 const LOST: SyscallError = SyscallError::Terminate(Termination::BrokerLost);
+/// Long enough for a broker that slept to wake and answer, which spares the worker a wake-up of its own.
+const PATIENCE: Duration = Duration::from_micros(100);
 
 pub(super) enum Progress {
     Done(usize),
@@ -54,7 +57,7 @@ impl WorkerGlobals {
         // The kernel drops a descriptor for which the guest has no number left.
         let mut file = Err(libc::EMFILE);
         let result = loop {
-            let (len, enclosed) = wait::eagerly(libc::EAGAIN, |may_sleep| {
+            let (len, enclosed) = wait::eagerly(PATIENCE, libc::EAGAIN, |may_sleep| {
                 let flags = if may_sleep { MsgFlags::empty() } else { MsgFlags::MSG_DONTWAIT };
                 socket::receive_one(self.broker(), &mut *buffer, flags)
             })
