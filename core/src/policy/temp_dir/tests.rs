@@ -52,6 +52,17 @@ fn the_number_of_files_is_bounded() {
 }
 
 #[test]
+fn a_sample_does_not_forget_a_file_that_is_about_to_be_made() {
+    let (directory, path) = sampled();
+    let create = |name: &usize| {
+        directory.check_room().is_ok()
+            && !is_overrun(&directory)
+            && File::create(path.join(name.to_string())).is_ok()
+    };
+    assert_eq!((0..1000).take_while(create).count(), TempDir::most_files(SIZE));
+}
+
+#[test]
 fn bytes_are_bounded() {
     for (directory, path) in each_kind() {
         match fs::write(path.join("large"), [1; SIZE + 1]) {

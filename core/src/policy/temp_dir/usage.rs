@@ -40,7 +40,11 @@ impl Usage {
     /// Whether it is too large, or the guest has made it impossible to tell.
     pub fn is_overrun(&self) -> bool {
         let mut ledger = lock(&self.ledger);
-        match self.measure(&mut ledger) {
+        let admitted = ledger.files;
+        let measured = self.measure(&mut ledger);
+        // The last that was admitted may not exist yet, so only `check_room` lowers the count.
+        ledger.files = ledger.files.max(admitted);
+        match measured {
             // Whole trees can be moved in, past `check_room`.
             Ok(bytes) => {
                 bytes > self.most_bytes
