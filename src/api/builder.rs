@@ -51,6 +51,21 @@ impl Sandbox {
         self
     }
 
+    /// Keeps `count` fresh guests ready, so that a caller need not wait for one. The default is 0.
+    ///
+    /// A thread of the host starts them and runs the [`setup`](Self::setup)s, from the first call or
+    /// [`warm_up`](Self::warm_up) on. They come on top of the [`instances`](Self::instances). When none
+    /// is ready, a caller starts its own.
+    ///
+    /// # Panics
+    /// If `count` is more than 4096.
+    #[must_use]
+    pub const fn spares(mut self, count: usize) -> Self {
+        assert!(count <= 4096, "a sandbox has at most 4096 spares");
+        self.settings.spares = count;
+        self
+    }
+
     /// Starts every call from a fresh guest, so a [`Handle`](crate::Handle) is stale at once.
     #[must_use]
     pub const fn transient(mut self) -> Self {

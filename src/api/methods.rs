@@ -11,7 +11,8 @@ use crate::guest::entries::{PointerTypes, function_pointer};
 use crate::guest::locate::is_inside;
 use crate::host::{self, Function, Sandbox};
 use crate::settings::Backend;
-use crate::values::{CallerOf, Val};
+use crate::values::codec::Configured;
+use crate::values::{CallerOf, ReturnValue, Val, ViaSerde};
 
 /// Calls, and the life of the guests.
 impl Sandbox {
@@ -51,20 +52,70 @@ impl Sandbox {
         args: A,
     ) -> Result<(), Fault> {
         let add = || -> Outcome<()> {
-            let mut request = serde_fast::to_vec(&host::offset_of(function as usize)?)?;
-            serde_fast::encode_to_depth(&args, &mut request, self.settings.max_depth)?;
+            let request = self.encode_request(function as usize, &args)?;
             let name = FunctionName::Pointer(function as usize);
             self.runtime().add_setup(Function::new(name, function_pointer::<A, ()>), request)
         };
         add().map_err(|cause| cause.at(self.settings.name, None))
     }
 
-    /// Starts all instances now, so that no call has to.
+    /// Runs `function` on `args` in a guest of its own. Every later guest starts from the state that
+    /// it left, and then runs the [`setup`](Self::setup)s.
+    ///
+    /// It starts from scratch, not from an earlier snapshot, and the sandbox's timeout does not
+    /// apply. If it succeeds, the guests that exist are discarded as by [`reset`](Self::reset).
+    /// If it fails, nothing changes.
+    ///
+    /// A later guest is like a child of `fork`, and shares nothing with another. So it fails with
+    /// [`Denied`](crate::FaultKind::Denied) if it leaves a thread running, or a pipe, a socket or
+    /// shared memory open.
+    ///
+    /// The function runs again whenever its state is not at hand: for each further guest under `mpk`,
+    /// after [`shutdown`](Self::shutdown), and after 16 faults under
+    /// [`Threat::HostileCode`](crate::Threat::HostileCode). Give it only input that you trust, since
+    /// whatever takes it over has every later guest.
+    ///
+    /// ```
+    /// use std::sync::OnceLock;
+    ///
+    /// static WORDS: sandgate::Sandbox = sandgate::Sandbox::named("words").transient();
+    /// static SQUARES: OnceLock<Vec<u64>> = OnceLock::new();
+    ///
+    /// let build = |count: u64| SQUARES.get_or_init(|| (0..count).map(|n| n * n).collect()).len();
+    /// assert_eq!(WORDS.snapshot(build, 1000).unwrap(), 1000);
+    /// assert_eq!(WORDS.call(|n: usize| SQUARES.get().unwrap()[n], 12).unwrap(), 144);
+    /// ```
+    pub fn snapshot<A, R>(&'static self, function: fn(A) -> R, args: A) -> Result<R, Fault>
+    where
+        A: Serialize + DeserializeOwned,
+        R: Serialize + DeserializeOwned,
+    {
+        let name = FunctionName::Pointer(function as usize);
+        let take = || {
+            let request = self.encode_request(function as usize, &args)?;
+            let function = Function::new(name.clone(), function_pointer::<A, R>);
+            self.runtime().take_snapshot(function, request, |reply| {
+                let result = <R as ReturnValue<Configured, ViaSerde>>::receive(reply)?;
+                reply.end()?;
+                Ok(result)
+            })
+        };
+        take().map_err(|cause| cause.at(self.settings.name, Some(name.clone())))
+    }
+
+    /// The request for a call that is kept, to be run again.
+    fn encode_request(&self, function: usize, args: &impl Serialize) -> Outcome<Vec<u8>> {
+        let mut request = serde_fast::to_vec(&host::offset_of(function)?)?;
+        serde_fast::encode_to_depth(args, &mut request, self.settings.max_depth)?;
+        Ok(request)
+    }
+
+    /// Starts all instances and spares now, so that no call has to.
     pub fn warm_up(&'static self) -> Result<(), Fault> {
         self.runtime().warm_up().map_err(|cause| cause.at(self.settings.name, None))
     }
 
-    /// Discards all instances. One that is in a call finishes it first; this does not wait for that.
+    /// Discards all instances and spares. One that is in a call finishes it first; this does not wait for that.
     /// The values of handles that have been dropped are dropped first.
     pub fn reset(&'static self) {
         self.runtime().reset();
@@ -105,7 +156,7 @@ impl Sandbox {
     /// assert!(refusal.to_string().contains(r#".allow_read(&["/etc/passwd"])"#));
     /// ```
     pub fn refusals(&'static self) -> Vec<Refusal> {
-        self.runtime().refusals.list()
+        self.runtime().source.refusals.list()
     }
 
     /// Counts of what has happened in this process.

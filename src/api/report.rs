@@ -67,13 +67,14 @@ fn describe(sandbox: &Sandbox, active: &ActiveBackend) -> Vec<String> {
         if active.flags.contains(CallFlags::BINCODE) { "bincode" } else { "fast" }
     ));
     lines.push(format!(
-        "limits: timeout {}; memory {}; stack {} bytes; message {} bytes; instances {}{}; depth {}",
+        "limits: timeout {}; memory {}; stack {} bytes; message {} bytes; instances {}{}; spares {}; depth {}",
         settings.timeout.map_or("none".into(), |timeout| format!("{timeout:?}")),
         settings.memory_limit.map_or("none".into(), |bytes| format!("{bytes} bytes")),
         settings.stack_size,
         settings.max_message,
         settings.instances,
         if settings.transient { ", transient" } else { "" },
+        settings.spares,
         settings.max_depth,
     ));
     let callees: Vec<&str> = sandbox.callees.iter().map(|callee| callee.settings.name).collect();

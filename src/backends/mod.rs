@@ -7,4 +7,4 @@ mod select;
 mod running_guest;
 
 pub use running_guest::RunningGuest;
-pub use select::{ActiveBackend, NewGuest, config, start};
+pub use select::{ActiveBackend, Spawn, config, start};

@@ -4,12 +4,12 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
 
 use sandgate_core::fault::{Cause, Outcome};
-use sandgate_core::host::{Instance, SharedMemory};
+use sandgate_core::host::{Instance, NewGuest, SharedMemory};
 use sandgate_core::os::fork;
 use sandgate_core::protocol::{CallFlags, Mailbox};
 use serde_fast::Run;
 
-use super::{ActiveBackend, NewGuest};
+use super::ActiveBackend;
 use crate::settings::Settings;
 use crate::values::OwnedToken;
 
@@ -27,6 +27,10 @@ pub struct RunningGuest {
     pub next_import: usize,
     /// The number of the last `setup` that it has run.
     pub last_setup: u64,
+    /// The number of the snapshot that it starts from, or 0.
+    pub snapshot: u64,
+    /// Whether it has been rewound, and has run nothing since.
+    pub is_rewound: bool,
     buffers: Vec<MappedBuffer>,
     /// The process that it belongs to.
     pub generation: u64,
@@ -80,6 +84,8 @@ impl RunningGuest {
             imports,
             next_import,
             last_setup,
+            snapshot: 0,
+            is_rewound: false,
             buffers,
             generation: fork::generation(),
             backend,
@@ -96,11 +102,17 @@ impl RunningGuest {
     /// Returns false if the guest has to be replaced instead.
     pub fn rewind(&mut self) -> bool {
         (self.parts, self.imports, self.last_setup) = Default::default();
+        self.is_rewound = true;
         // A fresh guest must not find the buffers of earlier calls.
         self.instance.rewind(&self.mailbox)
             && self.buffers.drain(..).all(|mapped| {
                 self.instance.unmap(&self.mailbox, mapped.address, mapped.size).is_ok()
             })
+    }
+
+    /// Whether another thread may end it later, now that it is done with.
+    pub fn retire(&mut self) -> bool {
+        self.buffers.is_empty() && self.instance.retire(&self.mailbox)
     }
 
     /// The guest's address of a shared buffer, if that has been mapped.

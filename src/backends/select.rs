@@ -5,10 +5,10 @@ use std::sync::Arc;
 use sandgate_backend_process::{Options, Origin};
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::guest::in_guest;
-use sandgate_core::host::{self, Config, Instance, RefusalLog};
+use sandgate_core::host::{self, Config, NewGuest, RefusalLog};
 use sandgate_core::os::{image, mapping};
 use sandgate_core::policy::{Policy, environment};
-use sandgate_core::protocol::{CallFlags, GuestConfig, Mailbox};
+use sandgate_core::protocol::{CallFlags, GuestConfig};
 
 use crate::settings::environment::{
     bincode_by_default, codec_flag, unavailable, unknown, variable,
@@ -28,8 +28,8 @@ pub struct ActiveBackend {
     pub flags: CallFlags,
 }
 
-/// A guest that has just started.
-pub type NewGuest = (Mailbox, Box<dyn Instance>);
+/// One of a backend's ways to start a guest.
+pub type Spawn = fn(&dyn host::Backend) -> Outcome<NewGuest>;
 
 pub fn config(settings: &Settings, identity: u64, refusals: &Arc<RefusalLog>) -> Outcome<Config> {
     environment::check(settings.grants.variables)?;
@@ -98,6 +98,7 @@ pub fn start(
     settings: &Settings,
     identity: u64,
     refusals: &Arc<RefusalLog>,
+    spawn: Spawn,
 ) -> Outcome<(ActiveBackend, NewGuest)> {
     if in_guest() {
         return Err(Cause::new(
@@ -133,7 +134,7 @@ pub fn start(
                 )?
             }
         };
-        let first = backend.spawn()?;
+        let first = spawn(&*backend)?;
         tracing::info!(target: "sandgate", sandbox = settings.name, backend = %kind, reason, "sandbox started");
         Ok((
             ActiveBackend {

@@ -94,8 +94,22 @@ pub fn maintenance_call(
     function: &Function,
     request: &[u8],
 ) -> Outcome<()> {
+    encoded_call(lease, outer, function, request, |_| Ok(())).map_err(|mut cause| {
+        cause.text = format!("before the call, in {}: {}", function.name, cause.text).into();
+        cause
+    })
+}
+
+/// Like [`maintenance_call`], with a reply for `read` to take.
+pub fn encoded_call<R>(
+    lease: &mut Lease,
+    outer: Option<&Watch>,
+    function: &Function,
+    request: &[u8],
+    read: fn(&mut Receiver<'_>) -> Outcome<R>,
+) -> Outcome<R> {
     let (flags, is_watched) = (CallFlags::empty(), outer.is_some() || lease.guest().has_limits);
-    let caller = &mut Maintenance(request);
+    let caller = &mut Encoded { request, read };
     lease.must_discard = true;
     let done = offset_of(function.entry as usize)
         .and_then(|entry| post(&lease.guest().mailbox, entry, flags, 0, caller))
@@ -103,10 +117,7 @@ pub fn maintenance_call(
             complete(lease, (limits::maintenance_number(), flags, is_watched), caller, outer)
         });
     lease.must_discard = done.is_err();
-    done.map_err(|mut cause| {
-        cause.text = format!("before the call, in {}: {}", function.name, cause.text).into();
-        cause
-    })
+    done
 }
 
 /// Posts a call of the code at offset `entry`, behind the `grants` that are in place.
@@ -181,10 +192,13 @@ fn complete<K: Caller>(
     Ok(output)
 }
 
-struct Maintenance<'a>(&'a [u8]);
+struct Encoded<'a, R> {
+    request: &'a [u8],
+    read: fn(&mut Receiver<'_>) -> Outcome<R>,
+}
 
-impl Caller for Maintenance<'_> {
-    type Output = ();
+impl<R> Caller for Encoded<'_, R> {
+    type Output = R;
     const IS_DIRECT: bool = false;
 
     fn capabilities(&self, _: Visitor<'_>) -> Outcome<()> {
@@ -192,10 +206,10 @@ impl Caller for Maintenance<'_> {
     }
 
     fn write(&mut self, sender: &mut Sender<'_>) -> Outcome<()> {
-        Ok(sender.writer.write(self.0)?)
+        Ok(sender.writer.write(self.request)?)
     }
 
-    fn read(&mut self, _: &mut Receiver<'_>) -> Outcome<()> {
-        Ok(())
+    fn read(&mut self, receiver: &mut Receiver<'_>) -> Outcome<R> {
+        (self.read)(receiver)
     }
 }

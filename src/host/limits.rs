@@ -26,7 +26,7 @@ pub fn watch<T>(
     outer: Option<&Watch>,
     work: impl FnOnce(&mut Lease) -> Outcome<T>,
 ) -> Outcome<T> {
-    let (watch, settings) = (&lease.slot().watch, &lease.owner().sandbox.settings);
+    let (watch, settings) = (&lease.slot().watch, &lease.owner().settings);
     let started = settings.memory_limit.map(|_| Instant::now());
     watch.begin(call, settings)?;
     let link = outer.map(|outer| Linked(outer, outer.set_inner(Some(watch))));

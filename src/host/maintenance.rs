@@ -27,14 +27,18 @@ impl Lease {
         if let Some(cause) = slot.drops.take_fault() {
             return Err(cause);
         }
-        if !self.has_guest() {
-            let (backend, guest) = runtime.spawn()?;
-            self.install(RunningGuest::new(backend, guest, &runtime.sandbox.settings))?;
+        if self.take_spare_if_quicker() {
+            self.end_if_outdated(outer);
         }
+        if !self.has_guest() {
+            self.install(runtime.fresh_guest(outer)?)?;
+            runtime.refill_spares();
+        }
+        self.guest().is_rewound = false;
         if self.guest().has_dropped_buffers() {
             limits::between_calls(self, outer, RunningGuest::unmap_dropped_buffers)?;
         }
-        runtime.setups.catch_up(self, outer)?;
+        runtime.source.setups.catch_up(self, outer)?;
         self.run_destructors_before_call(outer)
     }
 
@@ -42,6 +46,15 @@ impl Lease {
         if self.slot().is_due_for_discard() {
             self.run_last_destructors(outer);
             self.discard();
+        }
+        self.end_if_outdated(outer);
+    }
+
+    /// Ends a guest that starts from another snapshot than the one in force.
+    fn end_if_outdated(&mut self, outer: Option<&Watch>) {
+        if self.has_guest() && self.guest().snapshot != self.owner().source.snapshots.number() {
+            self.run_last_destructors(outer);
+            self.end_guest();
         }
     }
 }

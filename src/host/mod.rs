@@ -16,6 +16,8 @@ mod upcalls;
 mod maintenance;
 mod destructors;
 mod setups;
+mod snapshots;
+mod spares;
 mod forward;
 mod nested;
 #[cfg(feature = "async")]

@@ -38,6 +38,10 @@ impl Setups {
         iter::successors(self.first.get(), |setup| setup.next.get())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.first.get().is_none()
+    }
+
     /// Runs those that the guest has not run yet.
     pub fn catch_up(&self, lease: &mut Lease, outer: Option<&Watch>) -> Outcome<()> {
         let done = lease.guest().last_setup;
@@ -58,7 +62,7 @@ impl Runtime {
     /// until it has succeeded in all of them.
     pub fn add_setup(&'static self, function: Function, request: Vec<u8>) -> Outcome<()> {
         static NUMBERS: AtomicU64 = AtomicU64::new(1);
-        let (setups, slots) = (&self.setups, &self.pool.slots);
+        let (setups, slots) = (&self.source.setups, &self.pool.slots);
         (0..slots.len()).try_for_each(|index| self.pool.refuse_reentry(SlotChoice::Slot(index)))?;
         let _right = setups.right_to_add.hold(self)?;
         let number = NUMBERS.fetch_add(1, Relaxed);
@@ -73,7 +77,8 @@ impl Runtime {
         let end = setups.all().last().map_or(&*setups.first, |last| &last.next);
         assert!(end.set(Box::new(setup)).is_ok(), "only the holder of the right adds to the list");
         // For the guests that have started meanwhile.
-        slots.iter().for_each(|slot| slot.request_maintenance());
+        self.slots_and_spares().for_each(|slot| slot.request_maintenance());
+        self.refill_spares();
         Ok(())
     }
 }

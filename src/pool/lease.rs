@@ -77,11 +77,32 @@ impl<O: PoolOwner> Lease<O> {
 
     /// Puts a guest that has just started into the empty slot.
     pub fn install(&mut self, guest: RunningGuest) -> Outcome<()> {
+        *self.occupant() = Some(guest);
+        self.watch_guest()
+    }
+
+    /// Has the limits enforced on a guest that is new to the slot.
+    pub fn watch_guest(&mut self) -> Outcome<()> {
         let (owner, watch) = (self.owner, &self.slot.watch);
-        watch.attach(Some(self.occupant().insert(guest).instance.control()));
+        watch.attach(Some(self.guest().instance.control()));
         owner.pool().started.fetch_max(self.index + 1, Relaxed);
         // Its constructors may have started threads.
         watch.ask_for_ticks(owner.settings())
+    }
+
+    /// Empties the slot, and no longer watches its guest.
+    pub fn take_guest(&mut self) -> Option<RunningGuest> {
+        self.slot.watch.attach(None);
+        self.occupant().take()
+    }
+
+    /// Takes the guest of `other`, which gets this slot's, or none. That one is not watched, so it
+    /// must not be running.
+    pub fn exchange_guests(&mut self, other: &mut Self) {
+        let (ours, theirs) = (self.take_guest(), other.take_guest());
+        *other.occupant() = ours;
+        *self.occupant() = theirs;
+        other.next_epoch();
     }
 
     /// Throws the guest's state away. A guest that cannot be rewound is replaced at its next call.
@@ -89,11 +110,15 @@ impl<O: PoolOwner> Lease<O> {
     pub fn discard(&mut self) {
         self.must_discard = false;
         let watch = &self.slot.watch;
-        let Some(guest) = self.occupant() else { return self.next_epoch() };
+        if !self.has_guest() {
+            return self.next_epoch();
+        }
         // A stop that was meant for the old guest must not land on the new one.
         watch.attach(None);
-        if guest.rewind() {
-            watch.attach(Some(guest.instance.control()));
+        if O::replace_guest(self) {
+            self.next_epoch();
+        } else if self.guest().rewind() {
+            watch.attach(Some(self.guest().instance.control()));
             self.next_epoch();
         } else {
             self.end_guest();
@@ -104,8 +129,7 @@ impl<O: PoolOwner> Lease<O> {
 
     pub fn end_guest(&mut self) {
         self.must_discard = false;
-        self.slot.watch.attach(None);
-        *self.occupant() = None;
+        drop(self.take_guest());
         self.next_epoch();
     }
 

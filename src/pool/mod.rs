@@ -53,6 +53,11 @@ pub trait PoolOwner: 'static {
     fn pool(&self) -> &Pool;
     fn settings(&self) -> &Settings;
     fn counters(&self) -> &Counters;
+
+    /// May exchange a guest that is to be discarded for a fresh one. Returns whether it has.
+    fn replace_guest(lease: &mut Lease<Self>) -> bool
+    where
+        Self: Sized;
 }
 
 pub struct Pool {

@@ -66,6 +66,7 @@ mod shared_ownership;
 mod signal_frames;
 mod signals;
 mod signatures;
+mod snapshots;
 mod soak;
 mod sqlite_example;
 mod stalls;

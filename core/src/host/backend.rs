@@ -23,10 +23,18 @@ pub struct Config {
     pub refusals: Arc<RefusalLog>,
 }
 
+/// A guest that has just started.
+pub type NewGuest = (Mailbox, Box<dyn Instance>);
+
 /// Makes the guests of one sandbox.
 pub trait Backend: Send + Sync {
     /// Starts a guest, and returns it when it is ready for a call.
-    fn spawn(&self) -> Outcome<(Mailbox, Box<dyn Instance>)>;
+    fn spawn(&self) -> Outcome<NewGuest>;
+
+    /// Like [`Self::spawn`], for a guest that will be asked to [keep its state](Instance::keep_state).
+    fn spawn_for_snapshot(&self) -> Outcome<NewGuest> {
+        self.spawn()
+    }
 
     /// The flags that its guests support.
     fn flags(&self) -> CallFlags;
@@ -61,6 +69,21 @@ pub trait Instance: Send {
     /// shared buffers. Returns false if it has to be replaced instead.
     fn rewind(&mut self, mailbox: &Mailbox) -> bool;
 
+    /// Between calls: makes the guest's state the one that fresh guests start from, or refuses with
+    /// one of the causes in [`snapshot`](super::snapshot). After an error the guest is dropped.
+    ///
+    /// With `None` it is kept in place: the guest is as after [`Self::rewind`], which returns here from
+    /// now on. Otherwise the guest serves no more calls, and is only to be dropped.
+    fn keep_state(&mut self, _mailbox: &Mailbox) -> Outcome<Option<Box<dyn Template>>> {
+        Err(crate::fault::Cause::unavailable("keep a snapshot", "this backend has none"))
+    }
+
+    /// Whether a guest that is done with can change nothing outside itself any more, so that
+    /// another thread may drop it later. It has no shared buffers.
+    fn retire(&mut self, _mailbox: &Mailbox) -> bool {
+        false
+    }
+
     /// Copies `len` of the guest's bytes. Returns false if they are not its own or not readable.
     ///
     /// # Safety
@@ -76,6 +99,12 @@ pub trait Instance: Send {
 
     /// The means to watch and stop this guest from another thread.
     fn control(&self) -> Arc<dyn Control>;
+}
+
+/// Makes guests that start from one guest's state.
+pub trait Template: Send + Sync {
+    /// Like [`Backend::spawn`]. `None` means that the state is lost or may no longer be used.
+    fn spawn(&self) -> Outcome<Option<NewGuest>>;
 }
 
 /// Watches and stops a guest that another thread is running.

@@ -5,10 +5,11 @@ mod backend;
 mod diagnosis;
 mod events;
 pub mod required_calls;
+pub mod snapshot;
 #[allow(unsafe_code)] // copies a buffer for a forked child
 mod shared_memory;
 
-pub use backend::{Backend, Config, Control, Instance};
+pub use backend::{Backend, Config, Control, Instance, NewGuest, Template};
 pub use diagnosis::diagnose;
 pub use events::warn_of_lost_lock;
 pub use refusals::{GuestRefusals, Refusal, RefusalLog};

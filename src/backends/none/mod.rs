@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::thread::Builder;
 
 use sandgate_core::fault::{Cause, Location, Outcome, Termination};
-use sandgate_core::host::{Backend, Config, Control, Instance, SharedMemory, diagnose};
+use sandgate_core::host::{Backend, Config, Control, Instance, SharedMemory, Template, diagnose};
 use sandgate_core::os::mapping::{Mapping, page_size};
 use sandgate_core::os::signals::without_signals;
 use sandgate_core::protocol::mailbox::{self, FIRST_VIEW, Mailbox};
@@ -64,6 +64,11 @@ impl Instance for Turn {
 
     fn rewind(&mut self, _: &Mailbox) -> bool {
         false
+    }
+
+    /// The statics are the host's, so there is nothing to copy.
+    fn keep_state(&mut self, _: &Mailbox) -> Outcome<Option<Box<dyn Template>>> {
+        Ok(None)
     }
 
     unsafe fn copy_out(&mut self, _: usize, _: *mut u8, _: usize) -> bool {

@@ -1,0 +1,155 @@
+//! The fresh guests that a sandbox keeps ready, and the thread that makes them.
+//!
+//! They wait in a pool on the side. A caller exchanges its slot's guest for one of them, and leaves
+//! it to the thread to make a fresh guest of what it has put there.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Condvar, Mutex, PoisonError};
+
+use once_cell::race::OnceBox;
+use sandgate_core::os::{lock, threads};
+
+use super::{Lease, Runtime};
+use crate::pool::{Slot, SlotChoice};
+
+#[derive(Default)]
+pub struct Spares {
+    runtime: OnceBox<Runtime>,
+    refill: Mutex<Refill>,
+    wake: Condvar,
+}
+
+#[derive(Default)]
+struct Refill {
+    /// From the first guest until `shutdown`.
+    is_wanted: bool,
+    is_due: bool,
+    has_thread: bool,
+}
+
+impl Runtime {
+    /// Where the spares wait, if the sandbox has any.
+    pub(super) fn spare_runtime(&'static self) -> Option<&'static Self> {
+        let make = || self.on_the_side(self.settings.spares, self.settings.timeout);
+        (self.settings.spares != 0).then(|| self.spares.runtime.get_or_init(make))
+    }
+
+    fn spare_slots(&'static self) -> impl Iterator<Item = &'static Slot> {
+        self.spare_runtime().into_iter().flat_map(|side| &side.pool.slots).map(|slot| &**slot)
+    }
+
+    pub(super) fn slots_and_spares(&'static self) -> impl Iterator<Item = &'static Slot> {
+        self.pool.slots.iter().map(|slot| &**slot).chain(self.spare_slots())
+    }
+
+    /// Has the thread see to every spare that is not ready, if the sandbox has started.
+    pub(super) fn refill_spares(&'static self) {
+        let Some(side) = self.spare_runtime().filter(|_| self.is_started()) else { return };
+        let mut refill = lock(&self.spares.refill);
+        (refill.is_wanted, refill.is_due) = (true, true);
+        if refill.has_thread {
+            drop(refill);
+            return self.spares.wake.notify_one();
+        }
+        match threads::spawn(c"sandgate spares", move || self.spares.keep_filled(side)) {
+            Ok(_) => refill.has_thread = true,
+            Err(error) => {
+                tracing::warn!(target: "sandgate", sandbox = self.settings.name, %error, "no spare made");
+            }
+        }
+    }
+
+    /// No caller gets one of those that exist.
+    pub(super) fn discard_spares(&'static self) {
+        self.spare_slots().for_each(Slot::mark_for_reset);
+    }
+
+    /// Ends them, and their thread.
+    pub(super) fn end_spares(&'static self) {
+        let Some(side) = self.spare_runtime() else { return };
+        lock(&self.spares.refill).is_wanted = false;
+        self.spares.wake.notify_one();
+        side.end_guests();
+    }
+
+    fn ready_spare(&'static self) -> Option<Lease> {
+        let side = self.spare_runtime()?;
+        let is_ready = |slot: &Slot| !slot.needs_maintenance.load(SeqCst);
+        let candidates = side.pool.slots.iter().enumerate().filter(|(_, slot)| is_ready(slot));
+        candidates.filter_map(|(index, _)| Lease::try_acquire(side, index)).find(|spare| {
+            // A thread that a `setup` has started may have taken it over the memory limit.
+            if spare.slot().watch.is_stopped() {
+                spare.slot().mark_for_reset();
+            }
+            is_ready(spare.slot())
+        })
+    }
+}
+
+impl Spares {
+    fn keep_filled(&self, side: &'static Runtime) {
+        while self.wait_until_due() {
+            // Ending a used guest comes first, since it frees memory and is quick.
+            self.for_each_unready(side, |spare| spare.discard_if_due(None));
+            self.for_each_unready(side, |spare| {
+                // The caller that misses it starts its own, and so learns why that fails.
+                if let Err(cause) = spare.ready_guest(None) {
+                    tracing::warn!(target: "sandgate", sandbox = side.settings.name, error = %cause, "no spare made");
+                }
+            });
+        }
+    }
+
+    /// Returns false when the thread is to end.
+    fn wait_until_due(&self) -> bool {
+        let is_idle = |refill: &mut Refill| refill.is_wanted && !refill.is_due;
+        let woken = self.wake.wait_while(lock(&self.refill), is_idle);
+        let mut refill = woken.unwrap_or_else(PoisonError::into_inner);
+        (refill.is_due, refill.has_thread) = (false, refill.is_wanted);
+        refill.is_wanted
+    }
+
+    fn for_each_unready(&self, side: &'static Runtime, work: impl Fn(&mut Lease)) {
+        for (index, slot) in side.pool.slots.iter().enumerate() {
+            // Asked with the slot held, so that `shutdown` ends whatever is made here.
+            if slot.needs_maintenance.load(SeqCst)
+                && let Ok(mut spare) = side.acquire(SlotChoice::Slot(index))
+                && lock(&self.refill).is_wanted
+            {
+                work(&mut spare);
+            }
+        }
+    }
+}
+
+impl Lease {
+    /// Exchanges a guest that is done with for a spare, if it can end later. Returns whether it has.
+    pub(super) fn retire_for_spare(&mut self) -> bool {
+        let Some(spare) = self.owner().ready_spare() else { return false };
+        if !self.guest().retire() {
+            return false;
+        }
+        self.take_spare(spare);
+        true
+    }
+
+    /// Takes a spare instead of starting a guest, or of running the `setup`s in a rewound one.
+    /// Returns whether it has.
+    pub(super) fn take_spare_if_quicker(&mut self) -> bool {
+        let has_setups = !self.owner().source.setups.is_empty();
+        let is_quicker = !self.has_guest() || (has_setups && self.guest().is_rewound);
+        let spare = is_quicker.then(|| self.owner().ready_spare()).flatten();
+        spare.map(|spare| self.take_spare(spare)).is_some()
+    }
+
+    fn take_spare(&mut self, mut spare: Self) {
+        self.exchange_guests(&mut spare);
+        spare.slot().mark_for_reset();
+        drop(spare);
+        // Without a watchdog it must not run. The next start reports that.
+        if self.watch_guest().is_err() {
+            self.end_guest();
+        }
+        self.owner().refill_spares();
+    }
+}

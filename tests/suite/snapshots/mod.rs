@@ -1,0 +1,3 @@
+//! `snapshot` and `spares`.
+
+mod kept;
