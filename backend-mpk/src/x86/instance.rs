@@ -4,25 +4,26 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome, Termination};
-use sandgate_core::host::{Control, Instance, SharedMemory, diagnose};
+use sandgate_core::host::{Control, Instance, SharedMemory, Template, diagnose};
 use sandgate_core::os::mapping::{self, Mapping, READ_WRITE};
-use sandgate_core::os::{image, lock};
+use sandgate_core::os::{Errno, image, lock};
 use sandgate_core::policy::MAX_DESCRIPTORS;
+use sandgate_core::policy::process::InheritedState;
 use sandgate_core::protocol::mailbox::{self, FIRST_VIEW};
 use sandgate_core::protocol::{Mailbox, ToHost};
 
 use super::abi::{BootInfo, UnwindRegisters};
 use super::domain::signals::InheritedSignals;
-use super::domain::{DescriptorTable, Domain, TerminationRecord};
+use super::domain::{Domain, FreshDescriptors, TerminationRecord};
 use super::gate::{self, GateExit, GuestContext};
-use super::guest::{HAS_SNAPSHOT, sandgate_unwind};
-use super::loader;
+use super::guest::{HAS_SNAPSHOT, resume_as_child, sandgate_unwind};
 use super::memory::snapshot::Snapshot;
 use super::memory::{AddressSpace, GIB};
 use super::monitor::{self, ThreadOutcome};
 use super::sandbox::MpkSandbox;
 use super::sys::failed;
 use super::thread::{self, ThreadBlock};
+use super::{leftovers, loader};
 use crate::elf::PAGE;
 
 /// The most that a guest may add to the commit charge under strict overcommit.
@@ -33,9 +34,17 @@ pub struct MpkInstance {
     main: GuestContext,
     /// The first address of the guest's copy of the program.
     program: usize,
-    /// The guest as it was when it had started, unless a constructor left a thread running or made
-    /// shared memory.
-    fresh: Option<(Snapshot, GuestContext, DescriptorTable, InheritedSignals)>,
+    /// `None` if a constructor left a thread running or made shared memory.
+    fresh: Option<FreshState>,
+}
+
+/// What a rewind goes back to: the guest as it had started, or as a snapshot's function left it.
+struct FreshState {
+    memory: Snapshot,
+    main: GuestContext,
+    descriptors: FreshDescriptors,
+    signals: InheritedSignals,
+    process: InheritedState,
 }
 
 impl MpkInstance {
@@ -84,7 +93,8 @@ impl MpkInstance {
         self.domain.loading.store(false, SeqCst);
         if alone && !space.has_shared_memory {
             // Every guest from the snapshot must start alike.
-            self.domain.process.reset();
+            let process = InheritedState::default();
+            self.domain.process.inherit(self.domain.process_id.get(), &process);
             lock(&self.domain.descriptors).limit = MAX_DESCRIPTORS;
             self.domain.end_courier();
             let signals = self.domain.signals.for_child();
@@ -92,12 +102,53 @@ impl MpkInstance {
             let flag = self.in_guest(HAS_SNAPSHOT.as_ptr() as usize);
             self.domain.memory.write(flag, &[1]).map_err(failed("take the guest's snapshot"))?;
             self.domain.process_id.await_fork();
-            let snapshot =
-                space.snapshot(self.main.sp).map_err(failed("take the guest's snapshot"))?;
-            let descriptors = lock(&self.domain.descriptors).clone();
+            let memory =
+                space.save_start(self.main.sp).map_err(failed("take the guest's snapshot"))?;
+            let descriptors = FreshDescriptors::shared(&lock(&self.domain.descriptors));
             self.domain.files.keep_as_fresh();
-            self.fresh = Some((snapshot, self.main, descriptors, signals));
+            self.fresh =
+                Some(FreshState { memory, main: self.main, descriptors, signals, process });
         }
+        Ok(())
+    }
+
+    /// Saves a guest between two calls, whose other threads have ended. It must be rewound next.
+    fn save_state(&self) -> Result<FreshState, Errno> {
+        let (domain, mut main) = (&self.domain, self.main);
+        main.sp = main.sp.wrapping_sub(size_of::<usize>());
+        domain.memory.write_value(main.sp, &main.resume_at)?;
+        main.resume_at = self.in_guest(resume_as_child as *const () as usize);
+
+        let descriptors = FreshDescriptors::reopened(&lock(&domain.descriptors))?;
+        let memory = lock(&domain.space).save_state(main.sp)?;
+        domain.files.keep_as_fresh();
+        domain.process_id.become_parent();
+        let process = domain.process.for_child(domain.process_id.get());
+        Ok(FreshState { memory, main, descriptors, signals: domain.signals.for_child(), process })
+    }
+
+    fn restore(&mut self, mailbox: &Mailbox) -> Result<(), Errno> {
+        let domain = &self.domain;
+        domain.end_threads();
+        let fresh = self.fresh.as_mut().ok_or(libc::ENOTRECOVERABLE)?;
+        if fresh.memory.has_pages_that_can_fault() && thread::existing().is_none() {
+            thread::prepared(&domain.sandbox.machine).map_err(|_| libc::ENOMEM)?;
+        }
+        let mut space = lock(&domain.space);
+        space.restore(&mut fresh.memory)?;
+        let opened = space.rewind_mailbox()?;
+        drop(space);
+        mailbox.scrub(opened).map_err(|_| libc::ENOMEM)?;
+        fresh.descriptors.restore(&mut lock(&domain.descriptors))?;
+        domain.signals.inherit(&fresh.signals);
+        domain.files.rewind();
+        self.main = fresh.main;
+        domain.process_id.await_fork();
+        domain.process.inherit(domain.process_id.get(), &fresh.process);
+        domain.memory_files.release_unused();
+        *lock(&domain.termination) = None;
+        domain.stderr.clear();
+        domain.stop.store(false, SeqCst);
         Ok(())
     }
 
@@ -217,26 +268,22 @@ impl Instance for MpkInstance {
     }
 
     fn rewind(&mut self, mailbox: &Mailbox) -> bool {
-        let domain = &self.domain;
-        domain.end_threads();
-        let Some((snapshot, main, descriptors, signals)) = &self.fresh else { return false };
-        let mut space = lock(&domain.space);
-        let opened = space.restore(snapshot).and_then(|()| space.rewind_mailbox());
-        drop(space);
-        if !opened.is_ok_and(|opened| mailbox.scrub(opened).is_ok()) {
-            return false;
+        self.restore(mailbox).is_ok()
+    }
+
+    fn keep_state(&mut self, mailbox: &Mailbox) -> Outcome<Option<Box<dyn Template>>> {
+        leftovers::refuse_threads(&self.domain)?;
+        // Another thread may have faulted since the reply.
+        if self.domain.is_stopped() {
+            let stopped = TerminationRecord::without_thread(Termination::Stopped);
+            return Err(self.stop_and_diagnose(stopped, mailbox));
         }
-        lock(&domain.descriptors).clone_from(descriptors);
-        domain.signals.inherit(signals);
-        domain.files.rewind();
-        self.main = *main;
-        domain.process_id.await_fork();
-        domain.process.reset();
-        domain.memory_files.release_unused();
-        *lock(&domain.termination) = None;
-        domain.stderr.clear();
-        domain.stop.store(false, SeqCst);
-        true
+        self.domain.end_threads();
+        leftovers::refuse_shared_state(&self.domain)?;
+        self.fresh = None;
+        self.fresh = Some(self.save_state().map_err(failed("keep the snapshot"))?);
+        self.restore(mailbox).map_err(failed("start a guest from the snapshot"))?;
+        Ok(None)
     }
 
     unsafe fn copy_out(&mut self, from: usize, to: *mut u8, len: usize) -> bool {

@@ -31,6 +31,7 @@ mod memory;
 mod loader;
 mod domain;
 mod monitor;
+mod leftovers;
 #[allow(unsafe_code)] // enters the guest
 mod instance;
 #[allow(unsafe_code)] // plays a guest in a probe

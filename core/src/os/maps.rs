@@ -29,6 +29,8 @@ pub struct MapsEntry {
     pub file_offset: usize,
     /// The file, if any.
     pub path: PathBuf,
+    /// Whether the file has lost that name, or never had one.
+    pub is_deleted: bool,
 }
 
 /// This process's mappings.
@@ -47,6 +49,7 @@ pub fn mappings() -> io::Result<Vec<MapsEntry>> {
             is_executable: rights.contains(&b'x'),
             file_offset,
             path: OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into(),
+            is_deleted: path.ends_with(b" (deleted)"),
         })
     };
     let maps = std::fs::read("/proc/thread-self/maps")?;

@@ -1,3 +1,6 @@
 //! `snapshot` and `spares`.
 
+mod cost;
+mod fresh;
 mod kept;
+mod refused;

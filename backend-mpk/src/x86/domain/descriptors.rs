@@ -51,11 +51,16 @@ impl DescriptorTable {
         Self { locks, entries, in_calls, limit: MAX_DESCRIPTORS, has_network }
     }
 
-    fn files(&self) -> impl Iterator<Item = &Arc<OpenFile>> {
-        self.entries.iter().flatten().filter_map(|entry| match &entry.target {
-            Target::Own(file) => Some(file),
+    /// What the guest has opened, with each one's number.
+    pub fn numbered_files(&self) -> impl Iterator<Item = (i32, &Arc<OpenFile>)> {
+        (0..).zip(&self.entries).filter_map(|(number, entry)| match &entry.as_ref()?.target {
+            Target::Own(file) => Some((number, file)),
             _ => None,
         })
+    }
+
+    fn files(&self) -> impl Iterator<Item = &Arc<OpenFile>> {
+        self.numbered_files().map(|(_, file)| file)
     }
 
     /// Whether `file` still has a number.

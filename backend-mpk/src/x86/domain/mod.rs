@@ -5,6 +5,7 @@ mod open_file;
 mod record_locks;
 pub mod signals;
 mod descriptors;
+mod fresh_descriptors;
 mod files;
 mod process;
 mod process_id;
@@ -26,6 +27,7 @@ use sandgate_core::protocol::StderrTail;
 
 pub use self::descriptors::{DescriptorTable, Entry, Target};
 use self::files::Files;
+pub use self::fresh_descriptors::FreshDescriptors;
 pub use self::open_file::OpenFile;
 pub use self::process::Counted;
 use self::process::Process;

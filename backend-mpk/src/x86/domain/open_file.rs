@@ -41,6 +41,19 @@ impl OpenFile {
         Ok(Self(Some((duplicate(descriptor)?, Arc::clone(description)))))
     }
 
+    /// Whether one is a copy of the other.
+    pub fn shares_offset_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.parts().1, &other.parts().1)
+    }
+
+    /// Gives up its locks, which closing it does not do while the file is mapped.
+    pub fn unlock(&self) {
+        unlock_ranges(self);
+        if self.parts().1.has_seen_flock.load(Relaxed) {
+            unlock_whole(self);
+        }
+    }
+
     pub fn note_flock(&self) {
         self.parts().1.has_seen_flock.store(true, Relaxed);
     }

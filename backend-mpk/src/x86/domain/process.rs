@@ -6,7 +6,7 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 use sandgate_core::os::attributes::clock_of_thread;
 use sandgate_core::os::lock;
-use sandgate_core::policy::process::{MOST_THREADS, ProcessState, ThreadHints};
+use sandgate_core::policy::process::{InheritedState, MOST_THREADS, ProcessState, ThreadHints};
 
 pub struct Process {
     pub state: ProcessState,
@@ -53,10 +53,18 @@ impl Process {
         self.hints.get().map_or(&[], |hints| hints)
     }
 
-    /// Makes it a fresh guest's.
-    pub fn reset(&self) {
-        self.state.reset(self.hints_in_use());
+    pub fn for_child(&self, id: i32) -> InheritedState {
+        self.state.for_child(self.hints_in_use(), id)
+    }
+
+    /// Makes it that of a fresh guest, whose process id is `id`.
+    pub fn inherit(&self, id: i32, from: &InheritedState) {
+        self.state.inherit(self.hints_in_use(), id, from);
         *lock(&self.time) = ProcessorTime::default();
+    }
+
+    pub fn renumber(&self, old: i32, new: i32) {
+        self.state.renumber_thread(self.hints_in_use(), old, new);
     }
 
     /// Call it on a thread that the guest has started, before that runs.

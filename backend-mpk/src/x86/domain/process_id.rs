@@ -14,8 +14,8 @@ const IDS: Range<usize> = 1 << 22..1 << 28;
 /// A guest's idea of its process id. No real process has it, so it cannot be the host's.
 pub struct ProcessId {
     current: AtomicI32,
-    /// The one that its constructors saw.
-    first: i32,
+    /// The one that it had when its snapshot was taken.
+    parent: AtomicI32,
     awaits_fork: AtomicBool,
 }
 
@@ -30,7 +30,7 @@ fn next_id() -> i32 {
 impl ProcessId {
     pub fn new() -> Self {
         let first = next_id();
-        Self { current: first.into(), first, awaits_fork: false.into() }
+        Self { current: first.into(), parent: first.into(), awaits_fork: false.into() }
     }
 
     #[inline]
@@ -38,9 +38,14 @@ impl ProcessId {
         self.current.load(Relaxed)
     }
 
+    /// Call it when a snapshot is taken.
+    pub fn become_parent(&self) {
+        self.parent.store(self.get(), Relaxed);
+    }
+
     /// Call it when the guest is as its snapshot has it.
     pub fn await_fork(&self) {
-        self.current.store(self.first, Relaxed);
+        self.current.store(self.parent.load(Relaxed), Relaxed);
         self.awaits_fork.store(true, SeqCst);
     }
 
@@ -51,7 +56,7 @@ impl ProcessId {
 
     /// Gives the guest the id of a new process.
     pub fn renew(&self) -> i32 {
-        let id = Some(next_id()).filter(|id| *id != self.first).unwrap_or_else(next_id);
+        let id = Some(next_id()).filter(|id| *id != self.get()).unwrap_or_else(next_id);
         self.current.store(id, Relaxed);
         id
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use sandgate_core::fault::{Cause, FaultKind};
 use sandgate_core::guest::entry::Startup;
-use sandgate_core::guest::{self, HostLink};
+use sandgate_core::guest::{self, Guest, HostLink};
 use sandgate_core::os::mapping::Mapping;
 use sandgate_core::os::process::auxiliary;
 use sandgate_core::protocol::Mailbox;
@@ -53,16 +53,26 @@ impl HostLink for GateLink {
 
     fn await_first_call(mailbox: &Mailbox) -> bool {
         Self::exchange(mailbox);
-        // SAFETY: a guest with a snapshot has one thread. The monitor makes no process, and answers
-        // as the kernel answers a child.
-        if HAS_SNAPSHOT.load(Relaxed) && unsafe { libc::fork() } != 0 {
-            guest::fail(&Cause::new(
-                FaultKind::Panic,
-                "a fresh guest could not run its fork handlers",
-            ));
+        if HAS_SNAPSHOT.load(Relaxed) {
+            become_child();
         }
         true
     }
+}
+
+fn become_child() {
+    // SAFETY: a guest with a snapshot has one thread. The monitor makes no process, and answers as
+    // the kernel answers a child.
+    if unsafe { libc::fork() } != 0 {
+        guest::fail(&Cause::new(FaultKind::Panic, "a fresh guest could not run its fork handlers"));
+    }
+}
+
+/// Where a guest starts whose state was kept between two calls. The host makes it look as if the
+/// exchange had called this, so the call loop needs no test of its own.
+pub extern "C" fn resume_as_child() {
+    Guest::current().inspect(|guest| guest.mailbox.forget_reach());
+    become_child();
 }
 
 /// Serves calls for ever if this copy of the program is an `mpk` guest, and returns otherwise.

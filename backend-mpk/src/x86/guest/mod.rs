@@ -5,5 +5,5 @@ mod entry;
 #[allow(unsafe_code)] // an unwind table in assembly
 mod unwind;
 
-pub use entry::{HAS_SNAPSHOT, enter_if_guest};
+pub use entry::{HAS_SNAPSHOT, enter_if_guest, resume_as_child};
 pub use unwind::sandgate_unwind;

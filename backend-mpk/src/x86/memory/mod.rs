@@ -8,6 +8,7 @@
 //! A `+` is a random offset of up to 1 GiB. The rest of the arena is inaccessible.
 
 pub mod regions;
+mod page_map;
 pub mod usage;
 mod stubs;
 mod code;
@@ -16,9 +17,9 @@ mod inspect;
 mod listing;
 mod mailbox;
 mod pieces;
+mod file_backed;
 mod remap;
 mod wipe;
-#[allow(unsafe_code)] // copies a snapshot back
 pub mod snapshot;
 
 use std::ops::Range;
@@ -66,8 +67,14 @@ pub struct AddressSpace {
     changed: Regions,
     /// What the kernel keeps apart from its neighbours, though `regions` may not.
     pieces: Regions,
-    /// What the snapshot holds that a fork would wipe.
+    /// What a fork would wipe.
     wiped_on_fork: Regions,
+    /// What is anonymous to the guest, and to the kernel a private mapping of the snapshot's file.
+    file_backed: Regions,
+    /// Whether anonymous memory that is inaccessible may have pages.
+    has_closed_pages: bool,
+    /// Whether any of `pieces` may be a file that counts as anonymous.
+    has_files_as_anonymous: bool,
     /// Whether the program is still being loaded, so that its code comes from the host's own files.
     pub loading: bool,
     /// Whether the guest has made any, which a snapshot cannot hold.
@@ -102,6 +109,9 @@ impl AddressSpace {
             changed: Regions::default(),
             pieces: Regions::default(),
             wiped_on_fork: Regions::default(),
+            file_backed: Regions::default(),
+            has_closed_pages: false,
+            has_files_as_anonymous: false,
             loading: true,
             has_shared_memory: false,
             file_mappings: 0,
@@ -156,10 +166,16 @@ impl AddressSpace {
 
     fn reserve_again(&mut self, range: &Range<usize>) -> Result<(), Errno> {
         self.arena.clear(range)?;
-        self.pieces.remove(range);
         self.meter.as_ref().inspect(|meter| meter.unmapped(range));
-        self.record_wiped(range, false);
+        self.forget_mappings(range);
         Ok(())
+    }
+
+    /// Call it when the kernel's mappings in `range` have been replaced.
+    fn forget_mappings(&mut self, range: &Range<usize>) {
+        self.pieces.remove(range);
+        self.wiped_on_fork.remove(range);
+        self.move_file_backed(range, None);
     }
 
     /// Readies a mapping that is still empty and inaccessible.
@@ -181,15 +197,11 @@ impl AddressSpace {
     }
 
     fn record_change(&mut self, range: &Range<usize>) -> Result<(), Errno> {
-        let tables = [&self.regions, &self.changed, &self.pieces];
+        let tables = [&self.regions, &self.changed, &self.pieces, &self.wiped_on_fork];
         if tables.iter().any(|table| table.all().len() >= MOST_REGIONS) {
             return Err(libc::ENOMEM);
         }
-        self.changed.set(Region {
-            range: range.clone(),
-            protection: 0,
-            backing: Backing::Anonymous,
-        });
+        self.changed.add(range.clone());
         Ok(())
     }
 
@@ -218,7 +230,7 @@ impl AddressSpace {
         };
         let done = mapped.and_then(|backing| {
             self.regions.set(Region { range: range.clone(), protection: 0, backing });
-            self.record_wiped(range, false);
+            self.forget_mappings(range);
             self.prepare_for_use(range)?;
             if protection == 0 { Ok(()) } else { self.protect(range, protection) }
         });
@@ -236,11 +248,7 @@ impl AddressSpace {
             if splits {
                 return Err(libc::ENOMEM);
             }
-            self.changed.set(Region {
-                range: self.arena.range(),
-                protection: 0,
-                backing: Backing::Anonymous,
-            });
+            self.changed.add(self.arena.range());
         }
         self.reserve_again(range)?;
         self.regions.remove(range);
@@ -253,6 +261,9 @@ impl AddressSpace {
         }
         self.record_change(range)?;
         for mut region in self.regions.within(range) {
+            self.has_closed_pages |= protection == libc::PROT_NONE
+                && region.protection != libc::PROT_NONE
+                && region.backing == Backing::Anonymous;
             let apply = |space: &mut Self, region: &mut Region, protection: i32| {
                 space.open(&region.range, protection)?;
                 region.protection = protection;
@@ -290,13 +301,17 @@ impl AddressSpace {
             }
         }
         self.meter.as_ref().inspect(|meter| meter.discarded(range));
-        self.drop_pages(range)
+        self.drop_pages(range)?;
+        self.zero_file_backed(range)
     }
 
     /// Frees what is behind the shared mappings in `range`.
     pub fn punch_holes(&self, range: &Range<usize>) -> Result<(), Errno> {
-        let mut regions = self.regions.within(range).into_iter();
-        regions.try_for_each(|region| self.arena.advise(&region.range, libc::MADV_REMOVE))
+        self.regions.within(range).iter().try_for_each(|region| match region.backing {
+            // The kernel would give another error for the snapshot's file.
+            Backing::Anonymous => Err(libc::EINVAL),
+            _ => self.arena.advise(&region.range, libc::MADV_REMOVE),
+        })
     }
 
     /// It fails on locked memory. So it undoes the host's `mlockall`, which no worker inherits either.

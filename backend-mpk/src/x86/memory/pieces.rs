@@ -1,7 +1,7 @@
 //! Counts the kernel's mappings that the table of regions joins to their neighbours.
 //!
-//! The kernel keeps apart pages that were moved, and pages of a file that count as anonymous. A guest
-//! could otherwise use up the host's mappings with what looks like one region.
+//! The kernel keeps apart pages that were moved, and pages of a file that count as anonymous, such as
+//! a snapshot's. A guest could otherwise use up the host's mappings with what looks like one region.
 
 use std::ops::Range;
 
@@ -11,13 +11,13 @@ use super::regions::{Backing, Region};
 use super::{AddressSpace, MOST_REGIONS};
 
 /// It is well below the limit for all changes, so that `realloc` can still copy what it cannot move.
-const MOST_PIECES: usize = MOST_REGIONS / 2;
+pub(super) const MOST_PIECES: usize = MOST_REGIONS / 2;
 
 impl AddressSpace {
     /// Notes that the kernel has a mapping of its own between each two of `cuts`, which ascend.
-    fn add_pieces(&mut self, cuts: &[usize]) {
+    pub(super) fn add_pieces(&mut self, cuts: &[usize]) {
         for range in cuts.windows(2).map(|pair| pair[0]..pair[1]).filter(|it| !it.is_empty()) {
-            self.pieces.set_apart(Region { range, protection: 0, backing: Backing::Anonymous });
+            self.pieces.set_apart(Region::plain(range));
         }
     }
 
@@ -40,7 +40,7 @@ impl AddressSpace {
         };
         let Some(failed) = (0..cuts.len() - 1).find(|at| shift(&cuts, &new_cuts, *at).is_err())
         else {
-            return Ok(());
+            return self.follow_move(old, to);
         };
         if (0..failed).any(|at| shift(&new_cuts, &cuts, at).is_err()) {
             self.unmap(old)?;
@@ -53,6 +53,7 @@ impl AddressSpace {
         self.require_room_for_piece()?;
         self.record_change(&region.range)?;
         self.add_pieces(&[region.range.start, region.range.end]);
+        self.has_files_as_anonymous = true;
         region.backing = Backing::Anonymous;
         self.regions.set(region.clone());
         Ok(())

@@ -1,5 +1,6 @@
 //! The table of what a guest has mapped. It maps nothing itself.
 
+use std::iter::once;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -30,6 +31,11 @@ pub struct Region {
 }
 
 impl Region {
+    /// One for a table that is only a set of addresses.
+    pub fn plain(range: Range<usize>) -> Self {
+        Self { range, protection: 0, backing: Backing::Anonymous }
+    }
+
     pub fn is_private_data(&self) -> bool {
         self.protection & libc::PROT_WRITE != 0
             && matches!(self.backing, Backing::Anonymous | Backing::File { shared: false, .. })
@@ -70,12 +76,24 @@ impl Regions {
             .collect()
     }
 
+    /// The parts of `range` that regions cover.
+    pub fn parts(&self, range: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        self.overlapping(range).iter().map(|region| intersection(&region.range, range))
+    }
+
+    /// The parts of `range` that none covers.
+    pub fn gaps(&self, range: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let starts = once(range.start).chain(self.parts(range).map(|part| part.end));
+        let ends = self.parts(range).map(|part| part.start).chain([range.end]);
+        starts.zip(ends).map(|(start, end)| start..end).filter(|gap| !gap.is_empty())
+    }
+
+    pub fn bytes_in(&self, range: &Range<usize>) -> usize {
+        self.parts(range).map(|part| part.len()).sum()
+    }
+
     pub fn covers(&self, range: &Range<usize>) -> bool {
-        self.overlapping(range)
-            .iter()
-            .map(|region| intersection(&region.range, range).len())
-            .sum::<usize>()
-            == range.len()
+        self.bytes_in(range) == range.len()
     }
 
     /// The start of `range`, as far as it is covered.
@@ -117,6 +135,21 @@ impl Regions {
             (region.range.end, joined.end) = (after.end, joined.end + 1);
         }
         self.0.splice(joined, [region]);
+    }
+
+    /// Adds `range` to a set of addresses.
+    pub fn add(&mut self, range: Range<usize>) {
+        self.set(Region::plain(range));
+    }
+
+    /// Takes `range` out of a set of addresses. With `to`, what it had there then lies from `to` on.
+    pub fn shift(&mut self, range: &Range<usize>, to: Option<usize>) {
+        let parts = Vec::from_iter(self.parts(range));
+        self.remove(range);
+        let Some(to) = to else { return };
+        for part in parts {
+            self.add(to + (part.start - range.start)..to + (part.end - range.start));
+        }
     }
 
     /// Puts `region` in place of whatever was there, and joins it to nothing.
@@ -170,6 +203,8 @@ mod tests {
                 prop_assert_eq!(table.at(page * PAGE).map(|region| region.protection), *expected);
             }
             prop_assert_eq!(table.all().len(), model.chunk_by(|a, b| a == b).filter(|run| run[0].is_some()).count());
+            let gaps = table.gaps(&(PAGE..PAGES * PAGE)).flat_map(|gap| gap.step_by(PAGE)).collect::<Vec<_>>();
+            prop_assert_eq!(gaps, Vec::from_iter((1..PAGES).filter(|page| model[*page].is_none()).map(|page| page * PAGE)));
             let free = model.windows(4).position(|pages| pages == [None; 4]).map(|page| (page + 1) * PAGE..(page + 3) * PAGE);
             prop_assert_eq!(table.find_free(&(0..model.len() * PAGE), 2 * PAGE, PAGE), free);
         }

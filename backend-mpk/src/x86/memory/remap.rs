@@ -56,6 +56,7 @@ impl AddressSpace {
                     protection: old.protection,
                     backing,
                 });
+                self.forget_mappings(new);
                 self.arena.move_file(&old.range, new, shared)
             }
             _ => {

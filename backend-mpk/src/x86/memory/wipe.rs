@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use sandgate_core::os::Errno;
 
-use super::AddressSpace;
 use super::regions::{Backing, Region};
+use super::{AddressSpace, MOST_REGIONS};
 
 impl AddressSpace {
     /// Serves `MADV_WIPEONFORK` and `MADV_KEEPONFORK`.
@@ -14,25 +14,27 @@ impl AddressSpace {
         if is_wiped && !self.regions.overlapping(range).iter().all(is_anonymous) {
             return Err(libc::EINVAL);
         }
-        if !self.regions.covers(range) {
+        if !self.regions.covers(range) || self.wiped_on_fork.all().len() >= MOST_REGIONS / 2 {
             return Err(libc::ENOMEM);
         }
         self.record_wiped(range, is_wiped);
         Ok(())
     }
 
-    /// A guest's only fork starts from its snapshot, so later changes do not matter.
     pub(super) fn record_wiped(&mut self, range: &Range<usize>, is_wiped: bool) {
-        if self.loading && is_wiped {
-            let region =
-                Region { range: range.clone(), protection: 0, backing: Backing::Anonymous };
-            self.wiped_on_fork.set(region);
-        } else if self.loading {
-            self.wiped_on_fork.remove(range);
+        if is_wiped {
+            self.wiped_on_fork.add(range.clone())
+        } else {
+            self.wiped_on_fork.remove(range)
         }
     }
 
-    pub fn wipe_for_fork(&self) -> Result<(), Errno> {
-        self.wiped_on_fork.all().iter().try_for_each(|region| self.drop_pages(&region.range))
+    pub fn wipe_for_fork(&mut self) -> Result<(), Errno> {
+        for index in 0..self.wiped_on_fork.all().len() {
+            let range = self.wiped_on_fork.all()[index].range.clone();
+            self.drop_pages(&range)?;
+            self.zero_file_backed(&range)?;
+        }
+        Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Makes a fresh guest look like a forked process, as a worker is.
 //!
 //! Every guest of an instance starts from one snapshot, with the state of any generator of random
-//! numbers that a constructor has seeded. Libraries seed again when they notice a fork. So before its
+//! numbers that was seeded before. Libraries seed again when they notice a fork. So before its
 //! first call a guest runs libc's `fork`, handlers and all, and is told that it is the child.
 
 use sandgate_core::os::lock;
@@ -18,7 +18,8 @@ impl Monitor<'_> {
             && self.domain.process_id.take_awaited_fork();
         is_first.then(|| {
             lock(&self.domain.space).wipe_for_fork()?;
-            let id = self.domain.process_id.renew();
+            let (parent, id) = (self.domain.process_id.get(), self.domain.process_id.renew());
+            self.domain.process.renumber(parent, id);
             if flags as i32 & libc::CLONE_CHILD_SETTID != 0 {
                 self.write(id_for_child, &id.to_ne_bytes())?;
             }

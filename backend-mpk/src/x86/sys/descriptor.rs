@@ -18,6 +18,8 @@ pub struct FileFacts {
     pub id: FileId,
     /// One of the `S_IF*` values.
     pub kind: libc::mode_t,
+    /// How many names it has.
+    pub links: u64,
 }
 
 /// `fstat`. Some versions of glibc would issue `newfstatat` for it.
@@ -31,6 +33,7 @@ pub fn facts_of(descriptor: &Descriptor) -> Result<FileFacts, Errno> {
     Ok(FileFacts {
         id: [offset_of!(libc::stat, st_dev), offset_of!(libc::stat, st_ino)].map(field),
         kind: field(offset_of!(libc::stat, st_mode)) as libc::mode_t & libc::S_IFMT,
+        links: field(offset_of!(libc::stat, st_nlink)),
     })
 }
 

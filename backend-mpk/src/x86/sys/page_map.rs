@@ -10,7 +10,7 @@ use sandgate_core::os::syscall;
 const PAGEMAP_SCAN: libc::Ioctl = libc::_IOWR::<PmScanArg>(b'f' as u32, 16);
 pub const PAGE_IS_PRESENT: u64 = 1 << 3;
 pub const PAGE_IS_HUGE: u64 = 1 << 6;
-const PAGE_IS_FILE: u64 = 1 << 2;
+pub const PAGE_IS_FILE: u64 = 1 << 2;
 const PAGE_IS_SWAPPED: u64 = 1 << 4;
 const PAGE_IS_PFNZERO: u64 = 1 << 5;
 

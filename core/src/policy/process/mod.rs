@@ -10,7 +10,7 @@ mod limits;
 mod scheduling;
 
 pub use self::limits::RESOURCES;
-pub use self::state::{MOST_THREADS, ProcessState, ThreadHints};
+pub use self::state::{InheritedState, MOST_THREADS, ProcessState, ThreadHints};
 use super::action::ProcessCall;
 use super::refusal::RefusedCall;
 use super::supervise::{GuestThread, Syscall};

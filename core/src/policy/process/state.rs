@@ -80,6 +80,14 @@ pub struct ProcessState {
     entries: AtomicUsize,
 }
 
+/// What a forked child keeps of a [`ProcessState`].
+#[derive(Default)]
+pub struct InheritedState {
+    limits: Vec<(u32, Limits)>,
+    /// Which hints the main thread has, and their bytes.
+    hints: Option<(u8, [u8; HINTS_SIZE])>,
+}
+
 impl ProcessState {
     /// The state of a fresh guest, whose main stack is a mapping of `stack_size` bytes.
     pub fn new(stack_size: usize) -> Self {
@@ -94,6 +102,36 @@ impl ProcessState {
     pub fn reset(&self, hints: &[ThreadHints]) {
         self.limited.store(0, Relaxed);
         hints.iter().take(self.entries.swap(0, Relaxed)).for_each(ThreadHints::clear);
+    }
+
+    /// What a child of the thread `main` would start with.
+    pub fn for_child(&self, hints: &[ThreadHints], main: i32) -> InheritedState {
+        let limits = (0..RESOURCES).filter_map(|it| Some((it, self.limits(it)?))).collect();
+        let hints = self.entry_of(hints, main).map(|entry| {
+            (entry.present.load(Acquire), entry.bytes.each_ref().map(|byte| byte.load(Relaxed)))
+        });
+        InheritedState { limits, hints }
+    }
+
+    /// Like [`reset`](Self::reset), but it then has `from`, with `main` for its only thread.
+    pub fn inherit(&self, hints: &[ThreadHints], main: i32, from: &InheritedState) {
+        self.reset(hints);
+        from.limits.iter().for_each(|(resource, limits)| self.set_limits(*resource, *limits));
+        if let (Some((present, bytes)), Some(entry)) = (from.hints, hints.first()) {
+            entry.bytes.iter().zip(bytes).for_each(|(place, byte)| place.store(byte, Relaxed));
+            entry.present.store(present, Release);
+            entry.thread.store(main, SeqCst);
+            self.entries.store(1, SeqCst);
+        }
+    }
+
+    /// Lets a thread keep its hints when a fork gives it a new id.
+    pub fn renumber_thread(&self, hints: &[ThreadHints], old: i32, new: i32) {
+        self.entry_of(hints, old).inspect(|entry| entry.thread.store(new, SeqCst));
+    }
+
+    fn entry_of<'a>(&self, hints: &'a [ThreadHints], thread: i32) -> Option<&'a ThreadHints> {
+        hints.iter().take(self.entries.load(SeqCst)).find(|entry| entry.belongs_to(thread))
     }
 
     /// Frees the hints of a thread that ends, whose id another may get.

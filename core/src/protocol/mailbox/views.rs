@@ -70,6 +70,11 @@ impl Mailbox {
         self.reached.set(RETAINED - PAYLOADS_AT);
     }
 
+    /// Call it in a guest that goes on from a snapshot, with a mailbox that the host has scrubbed.
+    pub fn forget_reach(&self) {
+        self.reached.set(FIRST_VIEW - PAYLOADS_AT);
+    }
+
     /// Closes what the host is about to give back. The guest calls it when it has written a reply.
     #[inline]
     pub(crate) fn pull_fence_back(&self) {

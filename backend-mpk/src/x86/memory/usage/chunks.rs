@@ -3,10 +3,9 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use crate::x86::memory::page_map::CHUNK;
 use crate::x86::sys::arena::SPAN;
 
-/// The addresses that one page table serves.
-pub const CHUNK: usize = 2 << 20;
 const COUNT: usize = SPAN / CHUNK;
 const BITS: usize = u64::BITS as usize;
 

@@ -1,22 +1,24 @@
-//! Measures what a guest's memory limit counts: its private pages in RAM, and their page tables.
+//! Measures what a guest's memory limit counts: its private pages in RAM, their page tables, and
+//! the pages that its snapshot holds for it.
 //!
 //! A measurement opens no file and takes none of the guest's locks. Memory grows by page faults, so
 //! the pages are counted again only when the process has had enough of those to pass the limit.
 
 mod chunks;
-mod page_map;
 mod totals;
 
 use std::io;
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 use nix::sys::resource::{UsageWho, getrusage};
+use sandgate_core::os::lock;
 
-use self::chunks::{CHUNK, ChunkSet};
-use self::page_map::PageMap;
+use self::chunks::ChunkSet;
 use self::totals::Totals;
+use super::page_map::{CHUNK, PageKind, PageMap};
+use super::regions::Regions;
 use crate::elf::PAGE;
 use crate::x86::sys::arena::SPAN;
 
@@ -36,6 +38,8 @@ pub struct MemoryMeter {
     accessible: ChunkSet,
     /// Where it has given up part of a chunk. The table stays, even if no page shows that.
     emptied: ChunkSet,
+    /// Where a snapshot's file holds pages for it. Each counts once, with or without a private copy.
+    held: Mutex<Arc<Regions>>,
     /// Added to the count of faults, to bring the next count of pages forward.
     extra_faults: AtomicUsize,
     counted: AtomicUsize,
@@ -56,8 +60,18 @@ impl MemoryMeter {
             Err(_) => MeterSource::Totals(Mutex::new(Totals::open()?)),
         };
         let (accessible, emptied) = (ChunkSet::new(), ChunkSet::new());
-        let (extra_faults, counted, safe_until) = Default::default();
-        Ok(Self { source, arena, limit, accessible, emptied, extra_faults, counted, safe_until })
+        let (held, extra_faults, counted, safe_until) = Default::default();
+        Ok(Self {
+            source,
+            arena,
+            limit,
+            accessible,
+            emptied,
+            held,
+            extra_faults,
+            counted,
+            safe_until,
+        })
     }
 
     /// Whether the guest must get no huge pages. Where counting is slow, it can then be put off for
@@ -95,9 +109,25 @@ impl MemoryMeter {
         self.extra_faults.fetch_add(SPAN / PAGE, SeqCst);
     }
 
-    /// Whether earlier guests have left so many empty tables that the next needs a new arena.
-    pub fn has_many_empty_tables(&self) -> bool {
-        self.emptied.len() > MOST_TABLES_INHERITED.min(self.limit / 8 / PAGE)
+    /// Call it when the pages that a snapshot holds have been put in place.
+    pub fn set_held(&self, held: &Arc<Regions>) {
+        *lock(&self.held) = Arc::clone(held);
+        self.moved();
+    }
+
+    /// Call it when those in `range` have gone, or have moved so that `range` starts at `to`.
+    pub fn move_held(&self, range: &Range<usize>, to: Option<usize>) {
+        Arc::make_mut(&mut lock(&self.held)).shift(range, to);
+    }
+
+    pub fn empty_tables(&self) -> usize {
+        self.emptied.len()
+    }
+
+    /// Whether earlier guests have left so many empty tables that the next needs a new arena. The
+    /// snapshot came with `at_first` of them.
+    pub fn has_many_empty_tables(&self, at_first: usize) -> bool {
+        self.emptied.len() > at_first + MOST_TABLES_INHERITED.min(self.limit / 8 / PAGE)
     }
 
     /// The bytes in use. The figure may be an old one if the true one is within the limit, even with
@@ -121,23 +151,27 @@ impl MemoryMeter {
 
     /// `None` if another thread is counting, and will act on what it finds.
     fn count(&self) -> io::Result<Option<usize>> {
+        let held = Arc::clone(&lock(&self.held));
         match &self.source {
-            MeterSource::PageMap(map) => self.count_pages(map).map(Some),
+            MeterSource::PageMap(map) => self.count_pages(map, &held).map(Some),
             MeterSource::Totals(totals) => {
                 let Ok(mut totals) = totals.try_lock() else { return Ok(None) };
                 let most_tables = totals.table_bytes()?.min(self.accessible.len() * PAGE);
-                Ok(Some(totals.private_bytes(&self.arena)? + most_tables))
+                Ok(Some(totals.private_bytes(&self.arena, &held)? + most_tables))
             }
         }
     }
 
     /// It leaves out the tables of tables, of which an arena has at most 1 MiB.
-    fn count_pages(&self, map: &PageMap) -> io::Result<usize> {
-        let (mut bytes, mut tables, mut next_chunk) = (0, self.emptied.len(), 0);
+    fn count_pages(&self, map: &PageMap, held: &Regions) -> io::Result<usize> {
+        let mut bytes = held.bytes_in(&self.arena);
+        let (mut tables, mut next_chunk) = (self.emptied.len(), 0);
         for run in self.accessible.runs() {
             let [start, end] = [run.start, run.end].map(|chunk| self.arena.start + chunk * CHUNK);
-            map.visit(start..end, &mut |pages, is_private| {
-                bytes += if is_private { pages.len() } else { 0 };
+            map.visit(start..end, &mut |pages, kind| {
+                if kind == PageKind::Private {
+                    bytes += pages.len() - held.bytes_in(&pages);
+                }
                 let chunks = self.touched_by(&pages);
                 let new = chunks.start.max(next_chunk)..chunks.end;
                 tables += new.filter(|chunk| !self.emptied.contains(*chunk)).count();

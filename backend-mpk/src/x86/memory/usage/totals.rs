@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek};
 use std::ops::Range;
 
+use crate::x86::memory::regions::Regions;
+
 pub struct Totals {
     mappings: File,
     status: File,
@@ -20,9 +22,11 @@ fn figure(line: &[u8], name: &str) -> Option<usize> {
     text.trim().parse::<usize>().ok().map(|kibibytes| kibibytes << 10)
 }
 
-/// The first address of the mapping that this line starts to describe.
-fn mapping_start(line: &[u8]) -> Option<usize> {
-    usize::from_str_radix(str::from_utf8(line.split(|byte| *byte == b'-').next()?).ok()?, 16).ok()
+/// The addresses of the mapping that this line starts to describe.
+fn mapping_range(line: &[u8]) -> Option<Range<usize>> {
+    let mut words = line.split(|byte| matches!(byte, b'-' | b' '));
+    let mut address = || usize::from_str_radix(str::from_utf8(words.next()?).ok()?, 16).ok();
+    Some(address()?..address()?)
 }
 
 impl Totals {
@@ -32,16 +36,18 @@ impl Totals {
         Ok(Self { mappings, status })
     }
 
-    /// The private bytes in `arena`. The host's own mappings lie above, and so are not looked at.
-    pub fn private_bytes(&mut self, arena: &Range<usize>) -> io::Result<usize> {
-        let (mut bytes, mut is_inside) = (0, false);
+    /// The bytes in `arena` that are private or `held`. The host's own mappings lie above, and so are
+    /// not looked at.
+    pub fn private_bytes(&mut self, arena: &Range<usize>, held: &Regions) -> io::Result<usize> {
+        // The totals do not say which of a mapping's pages are both.
+        let (mut bytes, mut not_held) = (held.bytes_in(arena), 0);
         for line in lines(&self.mappings)? {
             let line = line?;
-            match mapping_start(&line) {
-                Some(start) if start >= arena.end => return Ok(bytes),
-                Some(start) => is_inside = start >= arena.start,
-                None if is_inside => bytes += figure(&line, "Anonymous:").unwrap_or(0),
-                None => {}
+            match mapping_range(&line) {
+                Some(range) if range.start >= arena.end => return Ok(bytes),
+                Some(range) if range.start < arena.start => {}
+                Some(range) => not_held = range.len() - held.bytes_in(&range),
+                None => bytes += figure(&line, "Anonymous:").unwrap_or(0).min(not_held),
             }
         }
         Err(io::Error::other("/proc/self/smaps ends early"))

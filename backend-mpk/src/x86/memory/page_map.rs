@@ -5,13 +5,24 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use super::chunks::CHUNK;
 use crate::elf::PAGE;
-use crate::x86::sys::page_map::{self, PAGE_IS_HUGE, PAGE_IS_PRESENT, PageRegion};
+use crate::x86::sys::page_map::{self, PAGE_IS_FILE, PAGE_IS_HUGE, PAGE_IS_PRESENT, PageRegion};
 
-/// Takes addresses that have pages, and whether those are private and in RAM. The pages of files,
-/// and the kernel's one page of zeros, are not private.
-pub type PageVisitor<'a> = &'a mut dyn FnMut(Range<usize>, bool);
+/// The addresses that one page table serves.
+pub const CHUNK: usize = 2 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PageKind {
+    /// It is in RAM, and this process's own.
+    Private,
+    /// It is a file's, so nothing has been written to it through a private mapping.
+    File,
+    /// It is in swap, or may be the kernel's one page of zeros.
+    Other,
+}
+
+/// Takes addresses that have pages.
+pub type PageVisitor<'a> = &'a mut dyn FnMut(Range<usize>, PageKind);
 
 /// What the page map says of one page.
 #[derive(Clone, Copy)]
@@ -29,10 +40,20 @@ impl PageMapEntry {
 
     /// Only the last bit tells the page of zeros apart. A forked child would clear it too, but lets
     /// go of its parent's guests at once.
-    fn is_private(self) -> bool {
-        self.0 & (Self::PRESENT | Self::FILE | Self::MAPPED_ONCE)
-            == Self::PRESENT | Self::MAPPED_ONCE
+    fn kind(self) -> PageKind {
+        const PRIVATE: u64 = PageMapEntry::PRESENT | PageMapEntry::MAPPED_ONCE;
+        match self.0 {
+            bits if bits & Self::FILE != 0 => PageKind::File,
+            bits if bits & PRIVATE == PRIVATE => PageKind::Private,
+            _ => PageKind::Other,
+        }
     }
+}
+
+/// Cuts `range`, which is not empty, where chunks end.
+fn chunks(range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let starts = (range.start / CHUNK * CHUNK..range.end).step_by(CHUNK);
+    starts.map(move |start| start.max(range.start)..range.end.min(start + CHUNK))
 }
 
 pub struct PageMap {
@@ -50,7 +71,7 @@ impl PageMap {
         Ok(map)
     }
 
-    /// Visits the pages in `range`, which is whole chunks, in order.
+    /// Visits the pages in `range`, in order.
     pub fn visit(&self, range: Range<usize>, visit: PageVisitor<'_>) -> io::Result<()> {
         if self.can_scan { self.scan(range, visit) } else { self.read(range, visit) }
     }
@@ -59,14 +80,18 @@ impl PageMap {
         let mut found = [PageRegion::default(); 128];
         while !range.is_empty() {
             for region in page_map::scan(&self.file, &mut range, &mut found)? {
-                let (pages, kind) = (region.start..region.end, region.categories);
-                if kind != PAGE_IS_PRESENT | PAGE_IS_HUGE {
-                    visit(pages, kind == PAGE_IS_PRESENT);
-                    continue;
-                }
-                // The scan of some kernels does not know the huge page of zeros.
-                for start in pages.clone().step_by(CHUNK) {
-                    visit(start..pages.end.min(start + CHUNK), self.entry(start)?.is_private());
+                const HUGE: u64 = PAGE_IS_PRESENT | PAGE_IS_HUGE;
+                let pages = region.start..region.end;
+                match region.categories {
+                    PAGE_IS_PRESENT => visit(pages, PageKind::Private),
+                    // The scan of some kernels does not know the huge page of zeros.
+                    HUGE => {
+                        for chunk in chunks(pages) {
+                            visit(chunk.clone(), self.entry(chunk.start)?.kind());
+                        }
+                    }
+                    bits if bits & PAGE_IS_FILE != 0 => visit(pages, PageKind::File),
+                    _ => visit(pages, PageKind::Other),
                 }
             }
         }
@@ -74,20 +99,21 @@ impl PageMap {
     }
 
     fn read(&self, range: Range<usize>, visit: PageVisitor<'_>) -> io::Result<()> {
-        let mut entries = [[0; 8]; CHUNK / PAGE];
-        for mut start in range.step_by(CHUNK) {
-            self.read_entries(start, &mut entries)?;
+        let mut room = [[0; 8]; CHUNK / PAGE];
+        for chunk in chunks(range) {
+            let (mut start, entries) = (chunk.start, &mut room[..chunk.len() / PAGE]);
+            self.read_entries(start, entries)?;
             let mut take = |run: &[[u8; 8]]| {
                 let (entry, end) =
                     (PageMapEntry(u64::from_ne_bytes(run[0])), start + run.len() * PAGE);
                 if entry.exists() {
-                    visit(start..end, entry.is_private());
+                    visit(start..end, entry.kind());
                 }
                 start = end;
             };
             // An empty chunk's entries are all alike, which one comparison shows.
             if entries[1..].as_flattened() == entries[..entries.len() - 1].as_flattened() {
-                take(&entries);
+                take(entries);
             } else {
                 entries.chunk_by(|a, b| a[7] == b[7]).for_each(take);
             }
