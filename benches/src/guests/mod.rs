@@ -1,6 +1,7 @@
 //! The sandboxes under test. Each route has the same functions.
 
 pub mod bodies;
+pub mod limited;
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -129,6 +130,7 @@ pub fn shut_down() {
     for route in Route::MAIN.into_iter().chain([Route::IpcChannel]) {
         route.guest().all_sandboxes.iter().for_each(|sandbox| sandbox.shutdown());
     }
+    limited::available().for_each(|guest| guest.sandbox.shutdown());
 }
 
 pub struct Guest {

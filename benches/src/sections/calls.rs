@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use crate::floors::{self, Cpus, Floor, GATE};
-use crate::guests::{self, DIRECT, Route};
+use crate::guests::{self, DIRECT, Route, limited};
 use crate::helper::{Helper, Request};
 use crate::measure::{Contender, time_loop};
 use crate::peers::{Answer, Peers, Work};
@@ -31,13 +31,10 @@ pub fn run(run: &mut Run) {
         contenders.extend(peers.contenders(work, |found| *found == answer));
         run.race(case, run.pace(41, 2000), contenders)
     };
-    let empty = race(
-        "empty",
-        calling_empty(DIRECT, || ()),
-        guests::contenders(|name, guest| calling_empty(name, guest.empty)),
-        |_| Work::Empty,
-        Answer::Nothing,
-    );
+    let mut callers = guests::contenders(|name, guest| calling_empty(name, guest.empty));
+    callers.extend(limited::available().map(|guest| calling_empty(guest.name, guest.empty)));
+    let empty =
+        race("empty", calling_empty(DIRECT, || ()), callers, |_| Work::Empty, Answer::Nothing);
     let increment = race(
         "`i32 -> i32`",
         calling_increment(DIRECT, |number| number + 1),
@@ -59,7 +56,9 @@ pub fn run(run: &mut Run) {
             run.target(&ratio, row.ratio(route, GATE), AtMost(1.5));
         }
     }
-    run.target("process, empty call ÷ spin floor", empty.ratio(PROCESS, SPIN), AtMost(2.5));
+    for name in [PROCESS, limited::PROCESS.name] {
+        run.target(&format!("{name}, empty call ÷ {SPIN}"), empty.ratio(name, SPIN), AtMost(2.5));
+    }
     run.target("pipe floor ÷ process, empty call", empty.ratio(PIPE, PROCESS), AtLeast(10.0));
     let rows = vec![
         empty.published(

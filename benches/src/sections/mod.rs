@@ -7,6 +7,7 @@ mod idle;
 mod inside;
 pub mod large;
 mod libpng;
+mod load;
 pub mod memory;
 mod serializers;
 mod snappy;
@@ -36,9 +37,10 @@ pub const SERIALIZERS: Section =
     section("serializers", "each codec on each backend", serializers::run);
 
 /// The whole report.
-pub const SECTIONS: [Section; 13] = [
+pub const SECTIONS: [Section; 14] = [
     CALLS,
     section("idle", "a call after 1 ms of idling", idle::run),
+    section("load", "every core busy, latency, CPU time", load::run),
     section("state", "handles, callbacks, shared buffers", state::run),
     section("chains", "1 to 16 nested sandboxes", chains::run),
     SERIALIZERS,
