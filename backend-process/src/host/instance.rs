@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::socket::MsgFlags;
 use sandgate_core::fault::{Cause, FaultKind, Location, Outcome, Termination};
-use sandgate_core::host::{Config, Control, GuestRefusals, Instance, SharedMemory, diagnose};
+use sandgate_core::host::{Control, GuestRefusals, Instance, SharedMemory, diagnose};
 use sandgate_core::os::mapping::Mapping;
 use sandgate_core::os::memfd;
 use sandgate_core::policy::Switches;
@@ -20,10 +20,10 @@ use sandgate_core::protocol::{Mailbox, ToGuest, ToHost};
 use super::launch::ServerHandle;
 use super::memory_usage::MemorySampler;
 use super::output::OutputRelay;
+use super::servers::Servers;
 use super::worker_process::WorkerProcess;
-use crate::options::{Options, Origin};
-use crate::protocol::server::TEMP_DIR_OVERRUN;
-use crate::protocol::server::{ServerRequest, SpawnReply};
+use crate::options::Origin;
+use crate::protocol::server::{ServerRequest, TEMP_DIR_OVERRUN};
 use crate::protocol::{RefusalReader, WorkerStatus};
 use crate::sys;
 use crate::transport::ipc::{IpcChannel, IpcListener};
@@ -47,14 +47,46 @@ pub struct WorkerInstance {
     channel: Option<IpcChannel>,
     spinner: Spinner,
     backtraces: bool,
+    is_hostile: bool,
+    /// Whether it may change something outside itself, whatever its status says.
+    has_reach: bool,
+}
+
+/// What the host gives a new worker.
+pub struct Birthright<'a> {
+    pub mailbox_size: usize,
+    pub ipc_name: Option<String>,
+    /// Its mailbox, its socket and its output.
+    pub descriptors: [BorrowedFd<'a>; 3],
 }
 
 impl WorkerInstance {
+    /// Has `server` fork a worker.
     pub fn spawn(
+        servers: &Servers,
         server: &Arc<ServerHandle>,
-        config: &Config,
-        options: Options,
+        is_template: bool,
     ) -> Outcome<(Mailbox, Self)> {
+        let baseline = (servers.options.origin == Origin::Fresh).then_some(0);
+        Self::start(
+            servers,
+            server,
+            baseline,
+            |Birthright { mailbox_size, ipc_name, descriptors }| {
+                let request = ServerRequest::Spawn { mailbox_size, ipc_name, is_template };
+                WorkerProcess::request(&server.connection, &request, &descriptors)
+            },
+        )
+    }
+
+    /// Starts the worker that `fork` makes. [`MemorySampler::accept`] says what `baseline` is.
+    pub fn start(
+        servers: &Servers,
+        server: &Arc<ServerHandle>,
+        baseline: Option<usize>,
+        fork: impl FnOnce(Birthright<'_>) -> Outcome<WorkerProcess>,
+    ) -> Outcome<(Mailbox, Self)> {
+        let (config, options) = (&servers.config, servers.options);
         let failed = |step: &'static str| move |error: io::Error| Cause::unavailable(step, error);
         let max_message = config.guest.max_message;
         let size = mailbox::size_for(max_message)
@@ -83,18 +115,11 @@ impl WorkerInstance {
         let has_network = config.policy.allows(Switches::NETWORK);
         let (relay, output) =
             OutputRelay::new(has_network).map_err(failed("make a socket for a worker"))?;
-        let answer = server.connection.request::<SpawnReply>(
-            &ServerRequest::Spawn { mailbox_size: size, ipc_name },
-            &[file.as_fd(), theirs.as_fd(), output.as_fd()],
-            RESPONSE_TIMEOUT,
-        );
-        let process = answer.and_then(|(reply, mut pidfds)| {
-            let id = reply.map_err(io::Error::from_raw_os_error)?;
-            Ok(WorkerProcess::new(Arc::clone(&server.connection), id, pidfds.pop()))
-        });
+        let descriptors = [file.as_fd(), theirs.as_fd(), output.as_fd()];
+        let process = fork(Birthright { mailbox_size: size, ipc_name, descriptors })?;
         drop((file, theirs, output));
         let mut worker = Self {
-            process: Arc::new(process.map_err(failed("fork a worker"))?),
+            process: Arc::new(process),
             server: Arc::clone(server),
             refusals: GuestRefusals::new(&config.refusals),
             refusal_reader: RefusalReader::default(),
@@ -103,6 +128,9 @@ impl WorkerInstance {
             channel: None,
             spinner: Spinner::new(),
             backtraces: config.guest.backtraces,
+            is_hostile: options.hostile,
+            has_reach: has_network
+                || (options.hostile && config.policy.paths.lets_files_be_written()),
         };
         worker.wait_until_ready(&mailbox).map_err(|cause| match cause.exit_code {
             Some(errno) => failed("lock a worker down; the container must allow seccomp filters")(
@@ -119,7 +147,7 @@ impl WorkerInstance {
             worker.start_relay()?;
         }
         if config.guest.memory_limit.is_some() {
-            let sampler = MemorySampler::accept(&worker.socket, options.origin != Origin::Fresh)
+            let sampler = MemorySampler::accept(&worker.socket, baseline)
                 .map_err(failed("measure a worker's memory"))?;
             worker.process.sampler.get_or_init(|| sampler);
         }
@@ -133,10 +161,16 @@ impl WorkerInstance {
     /// No timeout of the sandbox's covers this wait.
     fn wait_until_ready(&mut self, mailbox: &Mailbox) -> Outcome<()> {
         let mut answered = self.spinner.spin(mailbox.turn(), turn::HOST);
-        let is_over = wait::retry(RESPONSE_TIMEOUT, |_| {
-            answered = answered || turn::sleep(mailbox.turn(), turn::HOST, Some(POLL_INTERVAL));
-            answered || self.process.has_exited()
-        });
+        let mut relay = Ok(());
+        let is_over = answered
+            || wait::retry(RESPONSE_TIMEOUT, |_| {
+                // The guest's fork handlers may be running.
+                relay = self.start_relay_if_needed(mailbox);
+                self.receive_refusals(mailbox);
+                answered = turn::sleep(mailbox.turn(), turn::HOST, Some(POLL_INTERVAL));
+                answered || relay.is_err() || self.process.has_exited()
+            });
+        relay?;
         if !is_over {
             let text = format!("it was not ready within {RESPONSE_TIMEOUT:?}");
             return Err(Cause::new(FaultKind::Unavailable, text));
@@ -212,6 +246,7 @@ impl WorkerInstance {
             self.process.wait_for_exit(BACKTRACE_TIMEOUT, || self.process.is_stopped());
         }
         self.process.terminate();
+        self.server.faults.fetch_add(1, Relaxed);
         let known =
             reported.termination().or(self.process.is_stopped().then_some(Termination::Stopped));
         let termination = known.unwrap_or_else(|| match self.process.status() {
@@ -228,6 +263,37 @@ impl WorkerInstance {
         let locate = |address| Location::find(&self.server.info.code, address);
         let cause = diagnose(termination, mailbox.crash_log(), &reported.stderr, locate);
         Box::new(Cause { refusals: self.refusals.take_lines(), ..*cause })
+    }
+
+    /// Sends a template the `descriptors` of a new worker, and returns that worker's process id.
+    pub fn fork(
+        &mut self,
+        mailbox: &Mailbox,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Outcome<io::Result<i32>> {
+        match sys::socket::send(&self.socket, &[0], descriptors, MsgFlags::MSG_DONTWAIT) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return Err(self.explain(mailbox));
+            }
+            Err(error) => return Ok(Err(error)),
+            Ok(()) => {}
+        }
+        mailbox.post(ToGuest::Fork);
+        turn::pass(mailbox.turn(), turn::WORKER);
+        self.wait_until_ready(mailbox)?;
+        match mailbox.message_from_guest() {
+            Ok(ToHost::Forked(id)) => Ok(id.map_err(io::Error::from_raw_os_error)),
+            _ => Err(Cause::bad_reply("the template did not answer a request to fork")),
+        }
+    }
+
+    pub fn server(&self) -> &Arc<ServerHandle> {
+        &self.server
+    }
+
+    /// The memory that its limit does not count.
+    pub fn memory_baseline(&self) -> usize {
+        self.process.sampler.get().map_or(0, MemorySampler::baseline)
     }
 
     fn request_mapping(&mut self, mailbox: &Mailbox, request: ToGuest) -> Outcome<Option<usize>> {
@@ -259,6 +325,22 @@ impl Instance for WorkerInstance {
 
     fn rewind(&mut self, _: &Mailbox) -> bool {
         false
+    }
+
+    fn retire(&mut self, mailbox: &Mailbox) -> bool {
+        if self.process.is_terminated() {
+            return true;
+        }
+        // Its locks on files, and what it prints, must not outlast the call.
+        let has_files = WorkerStatus::of(mailbox).has_files.load(Relaxed) != 0;
+        if self.has_reach || has_files || self.relay.is_running() {
+            return false;
+        }
+        // Without a relay it has neither threads nor handlers, so after a reply it only waits.
+        if self.is_hostile || mailbox.header().reply().is_none() {
+            self.process.stop();
+        }
+        true
     }
 
     #[allow(unsafe_code)] // the trait declares it so; it does nothing

@@ -1,6 +1,7 @@
 //! Starts a sandbox's fork server.
 
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{io, thread};
@@ -32,6 +33,8 @@ pub struct ServerHandle {
     pub connection: Arc<ServerConnection>,
     /// The host's, when it started the server.
     pub credentials: Credentials,
+    /// How many of its workers have ended in a fault.
+    pub faults: AtomicUsize,
 }
 
 impl ServerHandle {
@@ -104,7 +107,7 @@ impl ServerHandle {
             origin => fork_server(config, theirs, origin).map_err(failed("fork the host"))?,
         };
         let connection = Arc::new(ServerConnection::new(socket, ChildProcess(id)));
-        Ok(Self { info: ServerInfo::default(), connection, credentials })
+        Ok(Self { info: ServerInfo::default(), connection, credentials, faults: 0.into() })
     }
 }
 

@@ -21,8 +21,8 @@ pub struct MemorySampler {
 }
 
 impl MemorySampler {
-    /// Call it once the worker is ready. What it has by then counts, unless `is_inherited`.
-    pub fn accept(socket: &UnixStream, is_inherited: bool) -> io::Result<Self> {
+    /// Call it once the worker is ready. `baseline` is what does not count, or else all that it has.
+    pub fn accept(socket: &UnixStream, baseline: Option<usize>) -> io::Result<Self> {
         let received = sys::socket::receive(socket.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT);
         let name = received.ok().and_then(|(_, mut files)| files.pop()).ok_or_else(|| {
             io::Error::other("its /proc/self/status is missing, or no descriptor is free")
@@ -30,10 +30,12 @@ impl MemorySampler {
         let status = File::open(format!("/proc/thread-self/fd/{}", name.as_raw_fd()))?;
         let mut sampler = Self { status, baseline: 0 };
         let first = sampler.sample()?.ok_or_else(|| io::Error::other("it has ended"))?;
-        if is_inherited {
-            sampler.baseline = first;
-        }
+        sampler.baseline = baseline.unwrap_or(first);
         Ok(sampler)
+    }
+
+    pub fn baseline(&self) -> usize {
+        self.baseline
     }
 
     /// The bytes in use, or `None` once the worker's main thread has ended.

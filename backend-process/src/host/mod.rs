@@ -7,12 +7,14 @@ mod exec;
 #[allow(unsafe_code)] // forks the host
 mod fork;
 mod launch;
+mod servers;
 mod memory_usage;
 mod worker_socket;
 mod output_copies;
 mod output;
 mod worker_process;
 mod instance;
+mod template;
 mod backend;
 
 pub use backend::start;

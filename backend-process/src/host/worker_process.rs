@@ -1,7 +1,7 @@
 //! Watches and ends a worker's process. With a pidfd that works while the server stands still.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -15,7 +15,7 @@ use sandgate_core::os::memory_files::MemoryFiles;
 
 use super::connection::ServerConnection;
 use super::memory_usage::MemorySampler;
-use crate::protocol::server::{ServerRequest, WorkerId};
+use crate::protocol::server::{ServerRequest, SpawnReply, WorkerId};
 use crate::sys::{poll, process};
 use crate::wait::{self, ATTEMPT_TIMEOUT, RESPONSE_TIMEOUT};
 
@@ -34,10 +34,27 @@ pub struct WorkerProcess {
     nanoseconds_run: AtomicU64,
 }
 
+pub fn fork_failed(error: io::Error) -> Box<Cause> {
+    Cause::unavailable("fork a worker", error)
+}
+
 impl WorkerProcess {
-    pub fn new(server: Arc<ServerConnection>, id: WorkerId, pidfd: Option<OwnedFd>) -> Self {
+    /// Makes a `request` whose answer is a [`SpawnReply`].
+    pub fn request(
+        server: &Arc<ServerConnection>,
+        request: &ServerRequest,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Outcome<Self> {
+        let answer = server.request::<SpawnReply>(request, descriptors, RESPONSE_TIMEOUT);
+        let (reply, mut pidfds) = answer.map_err(fork_failed)?;
+        let id = reply.map_err(io::Error::from_raw_os_error).map_err(fork_failed)?;
+        let (server, pidfd) = (Arc::clone(server), pidfds.pop());
         let (sampler, memory_files, stopped, terminated, nanoseconds_run) = Default::default();
-        Self { server, id, pidfd, sampler, memory_files, stopped, terminated, nanoseconds_run }
+        Ok(Self { server, id, pidfd, sampler, memory_files, stopped, terminated, nanoseconds_run })
+    }
+
+    pub fn is_terminated(&self) -> bool {
+        self.terminated.load(SeqCst)
     }
 
     #[inline]

@@ -52,7 +52,12 @@ pub enum ServerRequest {
         mailbox_size: usize,
         /// Where the worker connects to, with ipc-channel.
         ipc_name: Option<String>,
+        /// Whether it may become a template.
+        is_template: bool,
     },
+    /// Take on the worker with this process id, which a template has forked. It comes with the
+    /// broker's end of their socket. The answer is as for `Spawn`.
+    Adopt(i32),
     /// The answer is this worker's wait status, if it has ended.
     Status(u64),
     /// Kill this worker. There is no answer.

@@ -15,6 +15,8 @@ pub struct WorkerStatus {
     termination: [AtomicUsize; 5],
     /// Not 0 once the worker needs the host to carry out its output.
     pub needs_relay: AtomicU32,
+    /// Not 0 once it may have a file: from its template, or by a call on a path.
+    pub has_files: AtomicU32,
     /// What it last wrote to stderr.
     pub stderr: StderrTail,
     /// What it was refused.

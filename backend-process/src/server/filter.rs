@@ -5,6 +5,7 @@
 //! So it is short, and searches the numbers by halves. `seccompiler` would make a long list.
 
 mod code;
+pub mod template;
 
 use libc::sock_filter as Instruction;
 use sandgate_core::os::syscall::MARK;
@@ -20,6 +21,7 @@ use crate::bpf::{FIRST_ARGUMENT, HIGH_HALF, INSTRUCTION};
 use crate::worker::{DescriptorLayout, Hidden, OWN_ID};
 
 /// What the filter depends on besides the table.
+#[derive(Clone, Copy)]
 pub struct FilterConfig {
     pub switches: Switches,
     /// Where the descriptors are that are not the guest's to use.
@@ -33,6 +35,8 @@ pub struct FilterConfig {
     pub is_overcommit_strict: bool,
     /// The address behind the `rt_sigreturn` that ends a handler, where that is known.
     pub sigreturn: Option<usize>,
+    /// Whether the worker may become a template.
+    pub is_template: bool,
 }
 
 fn argument(index: usize, mask: i32, values: &[i32], among: bool) -> WordTest {
@@ -99,7 +103,7 @@ fn admission(action: Action, config: &FilterConfig) -> Option<Vec<WordTest>> {
             Some(vec![])
         }
         Action::Supervise(S::SYS_exit | S::SYS_exit_group) => Some(vec![marked()]),
-        Action::Signals(which) => signal_admission(which),
+        Action::Signals(which) => signal_admission(which, config),
         Action::Sockets(_) => None,
         Action::Supervise(S::SYS_madvise) => Some(vec![marked()]),
         Action::SharedMemory(SharedMemoryCall::SYS_madvise) => {
@@ -118,11 +122,13 @@ fn admission(action: Action, config: &FilterConfig) -> Option<Vec<WordTest>> {
     }
 }
 
-fn signal_admission(which: SignalCall) -> Option<Vec<WordTest>> {
+fn signal_admission(which: SignalCall, config: &FilterConfig) -> Option<Vec<WordTest>> {
     use SignalCall as S;
     let to_itself = |signal: usize| {
         let supervised = [libc::SIGKILL, libc::SIGSTOP];
-        vec![argument(0, !0, &[OWN_ID], true), argument(signal, !0, &supervised, false)]
+        // A template's filter stays with its workers, whose ids it cannot know.
+        let target = if config.is_template { marked() } else { argument(0, !0, &[OWN_ID], true) };
+        vec![target, argument(signal, !0, &supervised, false)]
     };
     match which {
         S::SYS_rt_sigaction | S::SYS_rt_sigprocmask | S::SYS_sigaltstack | S::SYS_timer_create => {
@@ -166,7 +172,8 @@ fn runtime_exceptions(number: i64, config: &FilterConfig) -> Vec<Vec<WordTest>> 
     };
     let is_channel = config.ipc_channel && number == libc::SYS_sendmsg;
     let channel = tests(Check::Own(0), config).filter(|_| is_channel);
-    supervisor.into_iter().chain(channel).collect()
+    let template = template::exception(number, config).filter(|_| config.is_template);
+    supervisor.into_iter().chain(channel).chain(template).collect()
 }
 
 /// As in the table, the first rule whose checks pass decides, so rules may overlap.

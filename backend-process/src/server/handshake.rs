@@ -79,30 +79,31 @@ fn prepare(
     let temp_storage = config.policy.temp_bytes.map(|_| TempDir::storage());
     let info = ServerInfo { code, has_landlock: landlock.is_some(), temp_storage };
     let (host_id, pidfds) = (config.host_id, config.pidfds);
-    let (worker, stack) = prepare_workers(config, descriptors)
+    let (worker, filter, stack) = prepare_workers(config, descriptors)
         .map_err(|error| format!("cannot map the guest's stack: {error}"))?;
     let broker = BrokerConfig { policy: &worker.policy, fatal_calls, server_id: worker.server_id };
-    Ok((info, Prepared { signalfd, host_id, pidfds, worker, broker, stack, landlock }))
+    Ok((info, Prepared { signalfd, host_id, pidfds, worker, filter, broker, stack, landlock }))
 }
 
 /// Does once what each worker would otherwise have to.
 fn prepare_workers(
     config: ServerConfig,
     descriptors: DescriptorLayout,
-) -> io::Result<(&'static WorkerConfig, GuardedStack)> {
+) -> io::Result<(&'static WorkerConfig, FilterConfig, GuardedStack)> {
     let stack_size = config.stack_size + OWN_FRAMES;
     let stack = GuardedStack::new(STACK_GUARD, stack_size)?.keep_apart()?;
     let bottom = stack.guard_start() + STACK_GUARD;
     stack_bounds::declare(&(bottom..bottom + stack_size))?;
     let signal_stack = signals::install_supervisor(config.policy.switches)?;
-    let filter = filter::compile(&FilterConfig {
+    let filter = FilterConfig {
         switches: config.policy.switches,
         descriptors,
         sigreturn: sigreturn_address(Signal::SIGSYS),
         ipc_channel: config.ipc_channel,
         counts_shared_memory: config.guest.memory_limit.is_some(),
         is_overcommit_strict: config.is_overcommit_strict,
-    });
+        is_template: false,
+    };
     let worker_config = WorkerConfig {
         guest: config.guest,
         policy: config.policy,
@@ -112,7 +113,7 @@ fn prepare_workers(
         process: ProcessState::new(stack_size),
         stack_top: stack.top(),
         signal_stack,
-        filter,
+        filter: filter::compile(&filter),
     };
-    Ok((Box::leak(Box::new(worker_config)), stack))
+    Ok((Box::leak(Box::new(worker_config)), filter, stack))
 }

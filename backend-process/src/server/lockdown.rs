@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, Scope, path_beneath_rules,
 };
 use nix::sys::prctl::{set_dumpable, set_no_new_privs};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -54,7 +55,8 @@ pub fn confine_server(config: &ServerConfig) -> Result<Option<RulesetCreated>, S
     // Before the probes below, whose children may be killed.
     set_dumpable(false).map_err(failed("forbid tracing and core dumps"))?;
     let may_try = may_try_landlock().map_err(|error| format!("cannot try Landlock: {error}"))?;
-    let landlock = may_try.then(forbid_all_files).flatten();
+    let landlock =
+        may_try.then(forbid_all_files).flatten().and_then(|ruleset| ruleset.create().ok());
     if config.hostile && landlock.is_none() {
         return Err(
             "Threat::HostileCode needs Landlock, which the kernel or the container lacks".into()
@@ -94,10 +96,17 @@ fn may_try_landlock() -> io::Result<bool> {
 }
 
 /// A worker gets every file from its broker, so it needs no rule.
-fn forbid_all_files() -> Option<RulesetCreated> {
+fn forbid_all_files() -> Option<Ruleset> {
     // By default the crate does what it can in silence, and that may be nothing.
     let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     let ruleset = required.handle_access(AccessFs::from_all(ABI::V1)).ok()?;
     let ruleset = ruleset.set_compatibility(CompatLevel::BestEffort);
-    ruleset.handle_access(AccessFs::from_all(ABI::V3)).ok()?.create().ok()
+    ruleset.handle_access(AccessFs::from_all(ABI::V3)).ok()
+}
+
+/// A template's ruleset. It leaves what a new worker opens for itself, and from Linux 6.12 on keeps
+/// the template's signals to its own workers.
+pub fn template_ruleset() -> Option<RulesetCreated> {
+    let ruleset = forbid_all_files()?.scope(Scope::Signal).ok()?.create().ok()?;
+    ruleset.add_rules(path_beneath_rules(["/proc", "/dev/null"], AccessFs::ReadFile)).ok()
 }

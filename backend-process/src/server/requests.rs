@@ -10,13 +10,15 @@ use landlock::RulesetCreated;
 use nix::unistd::Pid;
 use sandgate_core::policy::temp_dir::TempDir;
 
+use super::filter::{self, FilterConfig};
+use super::lockdown::template_ruleset;
 use super::workers::{Forked, WorkerTable};
-use crate::broker::{BrokerConfig, become_broker};
+use crate::broker::{BrokerConfig, Channel, become_broker};
 use crate::protocol::server::{ServerRequest, SpawnReply};
 use crate::sys::stack::GuardedStack;
 use crate::sys::{poll, process};
 use crate::transport::framing;
-use crate::worker::{FromHost, FromServer, WorkerConfig, become_worker};
+use crate::worker::{FromHost, FromServer, TemplateRules, WorkerConfig, become_worker};
 
 pub struct ForkServer {
     /// First, so that the workers have gone when the host sees the socket close.
@@ -32,10 +34,32 @@ pub struct Prepared {
     /// Whether it may try to use pidfds.
     pub pidfds: bool,
     pub worker: &'static WorkerConfig,
+    /// What the filter of `worker` was compiled from.
+    pub filter: FilterConfig,
     pub broker: BrokerConfig,
     /// Each worker runs on its own copy.
     pub stack: GuardedStack,
     pub landlock: Option<RulesetCreated>,
+}
+
+impl Prepared {
+    /// In a new worker. It ends rather than go without Landlock where the others have it.
+    fn template_rules(&self) -> TemplateRules {
+        let ruleset = || template_ruleset().unwrap_or_else(|| process::exit_worker(libc::EPERM));
+        TemplateRules {
+            filter: filter::compile(&FilterConfig { is_template: true, ..self.filter }),
+            offspring_filter: filter::template::offspring_filter(),
+            landlock: self.landlock.as_ref().map(|_| ruleset()),
+        }
+    }
+}
+
+/// What a fork of the server has yet to set up.
+struct NewWorker {
+    from_host: FromHost,
+    /// Leads to its broker.
+    broker: OwnedFd,
+    is_template: bool,
 }
 
 impl ForkServer {
@@ -55,11 +79,13 @@ impl ForkServer {
                 self.prepared.signalfd.read_exact(&mut [0; size_of::<libc::signalfd_siginfo>()])?;
                 self.workers.reap_exited();
             }
-            if has_request && let Some((from_host, broker)) = self.answer_request()? {
+            if has_request && let Some(new) = self.answer_request()? {
+                let NewWorker { from_host, broker, is_template } = new;
+                let template = is_template.then(|| self.prepared.template_rules());
                 let config = self.prepared.worker;
                 let (_, stack, landlock) = self.leave();
                 TempDir::forget_preparation();
-                become_worker(FromServer { config, stack, broker, landlock }, from_host);
+                become_worker(FromServer { config, stack, broker, landlock, template }, from_host);
             }
         }
         Ok(())
@@ -71,11 +97,11 @@ impl ForkServer {
         (self.prepared.broker, self.prepared.stack, self.prepared.landlock)
     }
 
-    /// Returns `Some` only in a new worker, with its socket to its broker.
-    fn answer_request(&mut self) -> io::Result<Option<(FromHost, OwnedFd)>> {
-        let (request, descriptors) = framing::receive(&self.socket)?;
+    /// Returns `Some` only in a new worker.
+    fn answer_request(&mut self) -> io::Result<Option<NewWorker>> {
+        let (request, mut descriptors) = framing::receive(&self.socket)?;
         match request {
-            ServerRequest::Spawn { mailbox_size, ipc_name } => {
+            ServerRequest::Spawn { mailbox_size, ipc_name, is_template } => {
                 let reply = match <[OwnedFd; 3]>::try_from(descriptors) {
                     Ok([mailbox, socket, output]) => {
                         let socket = socket.into();
@@ -83,12 +109,19 @@ impl ForkServer {
                             FromHost { mailbox, mailbox_size, socket, output, ipc_name };
                         match self.workers.fork(self.prepared.worker) {
                             Ok(Forked::Server(worker)) => Ok(worker),
-                            Ok(Forked::Worker { broker }) => return Ok(Some((from_host, broker))),
+                            Ok(Forked::Worker { broker }) => {
+                                return Ok(Some(NewWorker { from_host, broker, is_template }));
+                            }
                             Err(errno) => Err(errno),
                         }
                     }
                     Err(_) => Err(libc::EMFILE),
                 };
+                self.send_spawn_reply(&reply)?;
+            }
+            ServerRequest::Adopt(id) => {
+                let (id, channel) = (Pid::from_raw(id), descriptors.pop().map(Channel));
+                let reply = self.workers.adopt(id, channel, self.prepared.worker);
                 self.send_spawn_reply(&reply)?;
             }
             ServerRequest::Status(key) => {

@@ -16,7 +16,7 @@ use crate::broker::{Channel, OVERRUN};
 use crate::fork::streams;
 use crate::protocol::server::{TEMP_DIR_OVERRUN, WorkerId};
 use crate::sys::{poll, process};
-use crate::worker::{DescriptorLayout, WorkerConfig};
+use crate::worker::WorkerConfig;
 
 struct Child {
     id: Pid,
@@ -140,8 +140,34 @@ impl WorkerTable {
     pub fn fork(&mut self, config: &WorkerConfig) -> Result<Forked, Errno> {
         let (channel, broker) = Channel::new().map_err(rustix::io::Errno::raw_os_error)?;
         let Some(worker) = Child::fork()? else { return Ok(Forked::Worker { broker }) };
+        Ok(Forked::Server(self.insert(worker, channel, config)))
+    }
+
+    /// Takes on the worker that a template says it has forked.
+    pub fn adopt(
+        &mut self,
+        id: Pid,
+        channel: Option<Channel>,
+        config: &WorkerConfig,
+    ) -> Result<WorkerId, Errno> {
+        let is_known = (self.entries.values())
+            .flat_map(|entry| entry.helpers.iter().chain([&entry.worker]))
+            .any(|child| child.id == id && child.status.is_none());
+        if is_known || !process::is_child(id) {
+            return Err(libc::ECHILD);
+        }
+        let mut worker = Child { id, status: None };
+        let Some(channel) = channel else {
+            worker.signal(Signal::SIGKILL);
+            worker.reap(WaitPidFlag::empty());
+            return Err(libc::EMFILE);
+        };
+        Ok(self.insert(worker, channel, config))
+    }
+
+    fn insert(&mut self, worker: Child, channel: Channel, config: &WorkerConfig) -> WorkerId {
         // However many wait here, a new worker's descriptors must not be given a hidden number.
-        let above = config.descriptors.first_hidden + DescriptorLayout::HIDDEN;
+        let above = config.descriptors.end();
         let channel = rustix::io::fcntl_dupfd_cloexec(&channel.0, above).map_or(channel, Channel);
         self.last_key += 1;
         let id = WorkerId { key: self.last_key, pid: worker.id.as_raw() };
@@ -155,7 +181,7 @@ impl WorkerTable {
             is_forgotten: false,
         };
         self.entries.insert(id.key, entry);
-        Ok(Forked::Server(id))
+        id
     }
 
     /// The keys of the workers that have not asked for a broker, and the sockets on which they would.

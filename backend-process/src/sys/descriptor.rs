@@ -66,6 +66,21 @@ pub fn reopen_stdin() {
     }
 }
 
+/// Releases the locks that belong to this opening of a file, if it has any.
+pub fn unlock(file: &Descriptor) {
+    let (l_type, l_whence) = (libc::F_UNLCK as i16, libc::SEEK_SET as i16);
+    let all = libc::flock { l_type, l_whence, l_start: 0, l_len: 0, l_pid: 0 };
+    let number = marked_number(file.number() as RawFd);
+    // SAFETY: the kernel only reads the record.
+    unsafe {
+        let _ = syscall::plain(libc::SYS_flock, [number, libc::LOCK_UN as usize]);
+        let _ = syscall::plain(
+            libc::SYS_fcntl,
+            [number, libc::F_OFD_SETLK as usize, &raw const all as usize],
+        );
+    }
+}
+
 /// Sets `FD_CLOEXEC`.
 pub fn close_on_exec(number: RawFd) -> Result<usize, Errno> {
     let args = [marked_number(number), libc::F_SETFD as usize, libc::FD_CLOEXEC as usize];

@@ -16,6 +16,8 @@ pub mod descriptor;
 pub mod poll;
 #[allow(unsafe_code)] // marked calls on a worker's sockets
 pub mod socket;
+#[allow(unsafe_code)] // issues the calls that only a template may
+pub mod template;
 #[allow(unsafe_code)] // C's streams and exit handlers
 pub mod c_stdio;
 pub mod registers;

@@ -7,7 +7,7 @@ use std::{io, ptr};
 use nix::sys::signal::Signal;
 use nix::sys::wait::WaitPidFlag;
 use nix::unistd::{ForkResult, Gid, Pid, Uid};
-use rustix::process::{PidfdFlags, pidfd_open, pidfd_send_signal};
+use rustix::process::{PidfdFlags, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid};
 use sandgate_core::os::process::exit_now;
 use sandgate_core::os::{Errno, syscall};
 
@@ -21,6 +21,13 @@ unsafe extern "C" {
 /// if someone else has reaped it. This may set `errno`.
 pub fn reap(child: Pid, status: &mut i32, flags: WaitPidFlag) -> bool {
     waitpid(child.as_raw(), status, flags.bits()) != 0
+}
+
+/// Whether `id` is a child of this process that has not been reaped.
+pub fn is_child(id: Pid) -> bool {
+    let only_ask = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let id = Some(id.as_raw()).filter(|id| *id > 0).and_then(rustix::process::Pid::from_raw);
+    id.is_some_and(|id| waitid(WaitId::Pid(id), only_ask).is_ok())
 }
 
 /// A fork that runs no handlers. The parent gets `exit_signal` when the child ends.

@@ -183,5 +183,5 @@ pub fn signal_main_thread(signal: i32) {
 pub fn signal_thread(thread: i32, signal: i32) -> Result<(), Errno> {
     let args = [std::process::id() as usize, thread as usize, signal as usize];
     // SAFETY: the call takes only integers.
-    unsafe { syscall::plain(libc::SYS_tgkill, args) }.map(drop)
+    unsafe { syscall::marked(libc::SYS_tgkill, args) }.map(drop)
 }

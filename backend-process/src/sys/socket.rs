@@ -69,6 +69,17 @@ pub fn receive_one(
     Ok((count, numbers.map(|number| unsafe { Descriptor::own(number as usize) }).last()))
 }
 
+/// Like [`receive_one`], for a byte that comes with `N` descriptors.
+pub fn receive_several<const N: usize>(socket: RawFd) -> Result<[Descriptor; N], Errno> {
+    let (_, numbers) = uninterrupted(|| receive_numbers(socket, &mut [0], MsgFlags::empty()))?;
+    // SAFETY: the descriptors are new.
+    let mut received = numbers.map(|number| unsafe { Descriptor::own(number as usize) });
+    let all: [_; N] = std::array::from_fn(|_| received.next());
+    received.for_each(drop);
+    // The kernel drops those for which no number is free.
+    all.iter().all(Option::is_some).then(|| all.map(Option::unwrap)).ok_or(libc::EMFILE)
+}
+
 /// Waits until there is a message, and leaves it there. A signal may interrupt it.
 pub fn await_message(socket: RawFd) -> Result<(), Errno> {
     let args = [marked_number(socket), 0, 0, libc::MSG_PEEK as usize];
@@ -115,6 +126,15 @@ fn receive_numbers(
 
 /// Sends one message with the mark. It neither allocates nor sets `errno`.
 pub fn send_marked(socket: RawFd, parts: [&[u8]; 2], descriptors: &[RawFd]) -> Result<(), Errno> {
+    send_with_mark(syscall::MARK, socket, parts, descriptors)
+}
+
+pub(super) fn send_with_mark(
+    mark: u32,
+    socket: RawFd,
+    parts: [&[u8]; 2],
+    descriptors: &[RawFd],
+) -> Result<(), Errno> {
     let size = size_of::<libc::cmsghdr>() + size_of_val(descriptors);
     let header =
         libc::cmsghdr { cmsg_len: size, cmsg_level: libc::SOL_SOCKET, cmsg_type: libc::SCM_RIGHTS };
@@ -130,9 +150,10 @@ pub fn send_marked(socket: RawFd, parts: [&[u8]; 2], descriptors: &[RawFd]) -> R
         msg_controllen: if descriptors.is_empty() { 0 } else { size },
         msg_flags: 0,
     };
-    let args = [socket as usize, &raw const message as usize, libc::MSG_NOSIGNAL as usize];
+    let (message, flags) = (&raw const message as usize, libc::MSG_NOSIGNAL as usize);
+    let args = [socket as usize, message, flags, 0, 0, mark as usize];
     // SAFETY: the kernel only reads `message`, and the parts and rights within their sizes.
-    uninterrupted(|| unsafe { syscall::marked(libc::SYS_sendmsg, args) }).map(drop)
+    uninterrupted(|| unsafe { syscall::plain(libc::SYS_sendmsg, args) }).map(drop)
 }
 
 /// `writev` with the mark. The parts may lie at any address.

@@ -3,6 +3,7 @@
 
 use std::os::fd::RawFd;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use nix::sys::socket::MsgFlags;
@@ -23,6 +24,9 @@ use crate::wait;
 /// Holds the message in transit, and pairs each answer with its request. A handler may take it,
 /// because nothing that it guards waits for it and signals are blocked meanwhile.
 static EXCHANGE: Mutex<[u8; LARGEST_MESSAGE]> = Mutex::new([0; LARGEST_MESSAGE]);
+
+/// Whether the guest may have changed its working directory or its umask, which its broker keeps.
+pub(super) static HAS_CHANGED_BROKER: AtomicBool = AtomicBool::new(false);
 
 const LOST: SyscallError = SyscallError::Terminate(Termination::BrokerLost);
 /// Long enough for a broker that slept to wake and answer, which spares the worker a wake-up of its own.
@@ -48,6 +52,10 @@ impl WorkerGlobals {
         let call = FileCall::decode(which, syscall)?;
         if let Some(result) = call.stat_descriptor(self) {
             return Ok(Progress::Done(result?));
+        }
+        self.status.has_files.store(1, SeqCst);
+        if matches!(which, PathCall::SYS_chdir | PathCall::SYS_fchdir | PathCall::SYS_umask) {
+            HAS_CHANGED_BROKER.store(true, SeqCst);
         }
         let closes_on_exec = call.closes_on_exec();
         let mut buffer = lock(&EXCHANGE);

@@ -96,11 +96,11 @@ impl GuestThread for WorkerGlobals {
     }
 
     fn process_id(&self) -> i32 {
-        self.id
+        self.id()
     }
 
     fn is_main_thread(&self) -> bool {
-        thread_id() == self.id
+        thread_id() == self.id()
     }
 
     fn stderr(&self) -> &StderrTail {

@@ -19,6 +19,8 @@ pub enum Hidden {
     Broker,
     /// The worker's list of its mappings, which it lends to the broker.
     Maps,
+    /// The Landlock ruleset that a template's workers add.
+    Ruleset,
 }
 
 /// How a worker's numbers are divided.
@@ -48,6 +50,11 @@ impl DescriptorLayout {
 
     pub fn number(self, which: Hidden) -> RawFd {
         self.first_hidden + which as RawFd
+    }
+
+    /// The first number above the hidden ones.
+    pub fn end(self) -> RawFd {
+        self.first_hidden + Self::HIDDEN
     }
 
     pub fn is_hidden(self, number: RawFd) -> bool {

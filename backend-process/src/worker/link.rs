@@ -10,8 +10,8 @@ use sandgate_core::os::mapping::{Mapping, page_size};
 use sandgate_core::protocol::{Mailbox, ToGuest, ToHost};
 
 use super::hidden::Hidden;
-use super::output;
 use super::state::WORKER;
+use super::{output, template};
 use crate::sys;
 use crate::transport::ipc::IpcChannel;
 use crate::transport::spin::Spinner;
@@ -58,6 +58,12 @@ impl HostLink for WorkerLink {
                     // SAFETY: the host names a mapping that `map` leaked, between calls.
                     drop(unsafe { Mapping::own(address, with_guard(size)) });
                     None
+                }
+                Some(ToGuest::Keep) => {
+                    // SAFETY: the host asks for this between calls.
+                    unsafe { mailbox.narrow() };
+                    template::serve_forks(MAILBOX.get().expect("the mailbox is mapped first"));
+                    continue;
                 }
                 _ => return,
             };

@@ -16,13 +16,19 @@ mod termination;
 pub mod signals;
 mod sockets;
 mod files;
+mod leftovers;
+mod offspring;
 #[allow(unsafe_code)] // is a signal handler, and ends threads
 mod supervisor;
+mod template;
 #[allow(unsafe_code)] // unmaps what the host names, and runs the code that it names
 mod link;
 mod start;
 
 pub use hidden::{DescriptorLayout, Hidden};
-pub use start::{FromHost, FromServer, become_worker};
+pub use offspring::LONGEST_OFFSPRING_FILTER;
+pub use start::{FromHost, FromServer, TemplateRules, become_worker};
+#[cfg(test)]
+pub use state::insert_id;
 pub use state::{OWN_ID, STACK_GUARD, WorkerConfig};
 pub use supervisor::Supervisor;

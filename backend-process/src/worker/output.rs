@@ -107,6 +107,11 @@ pub fn flush_copies_at_the_end(worker: &WorkerGlobals) {
     }
 }
 
+/// Notes that the guest has no socket that its host empties.
+pub fn forget_copies() {
+    HAS_COPY.store(false, SeqCst);
+}
+
 /// Has the host start its thread, which it does while it waits for a call's answer.
 pub fn ask_for_relay(worker: &WorkerGlobals) {
     if worker.status.needs_relay.swap(1, SeqCst) == 0 {

@@ -1,8 +1,9 @@
 //! Turns a fork of the server into a guest.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::parent_id;
@@ -20,8 +21,8 @@ use sandgate_core::protocol::mailbox::FIRST_VIEW;
 
 use super::hidden::Hidden;
 use super::link::{self, CHANNEL, MAILBOX};
-use super::state::{OWN_ID, WORKER, WorkerConfig, WorkerGlobals};
-use super::{lost_locks, signals};
+use super::state::{WORKER, WorkerConfig, WorkerGlobals, insert_id};
+use super::{lost_locks, signals, template};
 use crate::protocol::WorkerStatus;
 use crate::sys;
 use crate::sys::stack::GuardedStack;
@@ -46,6 +47,21 @@ pub struct FromServer {
     pub broker: OwnedFd,
     /// A ruleset that allows nothing.
     pub landlock: Option<RulesetCreated>,
+    /// For a worker that may become a template.
+    pub template: Option<TemplateRules>,
+}
+
+/// What holds a template in the place of a worker's filter and ruleset.
+pub struct TemplateRules {
+    pub filter: Vec<libc::sock_filter>,
+    /// Takes away again what `filter` adds. It has `OWN_ID` in the place of a worker's id.
+    pub offspring_filter: Vec<libc::sock_filter>,
+    pub landlock: Option<RulesetCreated>,
+}
+
+thread_local! {
+    /// Carries the filter across the switch of stacks.
+    static TEMPLATE_FILTER: Cell<Option<&'static [libc::sock_filter]>> = const { Cell::new(None) };
 }
 
 /// If that fails, the exit code tells the host the errno.
@@ -56,7 +72,7 @@ pub fn become_worker(from_server: FromServer, from_host: FromHost) -> ! {
 
 /// Returns `Ok` only if the server has ended.
 fn set_up(from_server: FromServer, from_host: FromHost) -> io::Result<()> {
-    let FromServer { config, stack, broker, landlock } = from_server;
+    let FromServer { config, stack, broker, landlock, template } = from_server;
     let FromHost { mailbox: file, mailbox_size, socket, output, ipc_name } = from_host;
     if config.guest.memory_limit.is_some() {
         send_status_file(&socket);
@@ -80,23 +96,40 @@ fn set_up(from_server: FromServer, from_host: FromHost) -> io::Result<()> {
     config.descriptors.hide(Hidden::Output, output)?;
     config.descriptors.hide(Hidden::Broker, broker)?;
     config.descriptors.hide(Hidden::Maps, File::open("/proc/self/maps")?.into())?;
-    let limit = config.descriptors.limit as u64;
-    setrlimit(Resource::RLIMIT_NOFILE, limit, limit)?;
     // Flags and locks on the server's would outlive this guest.
     sys::descriptor::reopen_stdin();
-    if let Some(ruleset) = landlock {
-        ruleset.restrict_self().map_err(|_| io::Error::from_raw_os_error(libc::EPERM))?;
+    match template {
+        None => confine(config, config.descriptors.limit, landlock)?,
+        Some(rules) => {
+            let ruleset: Option<OwnedFd> = landlock.and_then(Into::into);
+            let has_ruleset = ruleset.is_some();
+            ruleset.map_or(Ok(()), |ruleset| config.descriptors.hide(Hidden::Ruleset, ruleset))?;
+            confine(config, config.descriptors.end(), rules.landlock)?;
+            template::prepare(config, rules.offspring_filter, has_ruleset)?;
+            TEMPLATE_FILTER.set(Some(rules.filter.leak()));
+        }
     }
     let worker = WORKER.get_or_init(|| WorkerGlobals {
         config,
         crash_log: mailbox.crash_log(),
         status: WorkerStatus::of(mailbox),
         turn: mailbox.turn(),
-        id: getpid().as_raw(),
+        id: getpid().as_raw().into(),
     });
     link::prepare_spinner();
     signals::start_in_worker(worker).map_err(io::Error::from_raw_os_error)?;
     match stack.switch_to(enter_guest)? {}
+}
+
+/// `hard_limit` is the one on descriptors.
+fn confine(
+    config: &WorkerConfig,
+    hard_limit: RawFd,
+    landlock: Option<RulesetCreated>,
+) -> io::Result<()> {
+    setrlimit(Resource::RLIMIT_NOFILE, config.descriptors.limit as u64, hard_limit as u64)?;
+    let restricted = landlock.map(RulesetCreated::restrict_self).transpose();
+    restricted.map(drop).map_err(|_| io::Error::from_raw_os_error(libc::EPERM))
 }
 
 /// The first function on the guest's stack. The switch to it sets the signal mask, which the filter
@@ -110,10 +143,8 @@ extern "C" fn enter_guest() {
 
 fn install_filters(worker: &WorkerGlobals) -> Result<(), Errno> {
     lost_locks::filter().map_or(Ok(()), |filter| seccomp::install(&filter))?;
-    let mut filter = worker.config.filter.clone();
-    for instruction in filter.iter_mut().filter(|instruction| instruction.k == OWN_ID as u32) {
-        instruction.k = worker.id as u32;
-    }
+    let mut filter = TEMPLATE_FILTER.get().unwrap_or(&worker.config.filter).to_vec();
+    insert_id(&mut filter, worker.id());
     seccomp::install(&filter)
 }
 

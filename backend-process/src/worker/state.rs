@@ -1,7 +1,7 @@
 //! What a worker knows about itself.
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
 
 use sandgate_core::policy::Policy;
 use sandgate_core::policy::process::ProcessState;
@@ -57,7 +57,19 @@ pub struct WorkerGlobals {
     pub crash_log: &'static CrashLog,
     pub status: &'static WorkerStatus,
     pub turn: &'static AtomicU32,
-    pub id: i32,
+    /// A fork from a template changes it.
+    pub id: AtomicI32,
+}
+
+impl WorkerGlobals {
+    pub fn id(&self) -> i32 {
+        self.id.load(Relaxed)
+    }
+}
+
+/// Puts a worker's process `id` in the place of [`OWN_ID`].
+pub fn insert_id(filter: &mut [libc::sock_filter], id: i32) {
+    filter.iter_mut().filter(|it| it.k == OWN_ID as u32).for_each(|it| it.k = id as u32);
 }
 
 /// Never set in the server.

@@ -6,8 +6,7 @@
 //! which is known by its inode from then on.
 
 use std::os::fd::RawFd;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use sandgate_core::os::Errno;
 
@@ -17,17 +16,32 @@ use crate::sys::descriptor::{self, FileId};
 
 struct Stream {
     has_placeholder: AtomicBool,
-    socket: OnceLock<FileId>,
+    /// The socket's [`FileId`]. No inode is 0.
+    socket: [AtomicU64; 2],
 }
 
-static STREAMS: [Stream; 2] =
-    [const { Stream { has_placeholder: AtomicBool::new(true), socket: OnceLock::new() } }; 2];
+impl Stream {
+    const fn new() -> Self {
+        Self { has_placeholder: AtomicBool::new(true), socket: [const { AtomicU64::new(0) }; 2] }
+    }
+
+    fn socket(&self) -> Option<FileId> {
+        let inode = self.socket[1].load(SeqCst);
+        (inode != 0).then(|| [self.socket[0].load(SeqCst), inode])
+    }
+
+    fn set_socket(&self, file: FileId) {
+        self.socket.iter().zip(file).for_each(|(place, word)| place.store(word, SeqCst));
+    }
+}
+
+static STREAMS: [Stream; 2] = [const { Stream::new() }; 2];
 
 fn at(number: RawFd) -> Option<&'static Stream> {
     STREAMS.get((number as usize).wrapping_sub(1))
 }
 
-fn is_placeholder(number: RawFd) -> bool {
+pub fn is_placeholder(number: RawFd) -> bool {
     at(number).is_some_and(|stream| stream.has_placeholder.load(SeqCst))
 }
 
@@ -36,9 +50,9 @@ pub fn behind(number: RawFd) -> Option<usize> {
     if is_placeholder(number) {
         return Some(number as usize);
     }
-    STREAMS.iter().find_map(|stream| stream.socket.get())?;
+    STREAMS.iter().find_map(Stream::socket)?;
     let file = descriptor::file_id(number).ok()?;
-    Some(1 + STREAMS.iter().position(|stream| stream.socket.get() == Some(&file))?)
+    Some(1 + STREAMS.iter().position(|stream| stream.socket() == Some(file))?)
 }
 
 /// Notes that the guest closes or replaces `number`.
@@ -57,8 +71,24 @@ pub fn prepare_copy(worker: &WorkerGlobals, number: RawFd) -> Result<(), Errno> 
         let socket = relay.open_copy(number as usize)?;
         let file = descriptor::file_id(socket.number() as RawFd)?;
         descriptor::replace(number, &socket)?;
-        stream.socket.get_or_init(|| file);
+        stream.set_socket(file);
         forget_placeholder(number);
+    }
+    Ok(())
+}
+
+/// In a fork of a template: gives each of its `copies`, a number with its stream, a socket that this
+/// worker's host empties.
+pub fn renew_copies(worker: &WorkerGlobals, copies: &[(RawFd, usize)]) -> Result<(), Errno> {
+    output::forget_copies();
+    for (stream, state) in (1..).zip(&STREAMS) {
+        state.set_socket([0; 2]);
+        let mut numbers = copies.iter().filter(|(_, behind)| *behind == stream).peekable();
+        if numbers.peek().is_some() {
+            let socket = output::Relay::lock(worker).open_copy(stream)?;
+            numbers.try_for_each(|(number, _)| descriptor::replace(*number, &socket))?;
+            state.set_socket(descriptor::file_id(socket.number() as RawFd)?);
+        }
     }
     Ok(())
 }

@@ -19,10 +19,10 @@ use sandgate_core::policy::table::{self, FOREIGN_ENTRY};
 
 use super::files::Progress;
 use super::numbers::with_marked_numbers;
-use super::signals::deliver_reserved;
+use super::signals::{as_marked_signal, deliver_reserved};
 use super::state::{WORKER, WorkerGlobals};
 use super::termination::terminate;
-use super::{lost_locks, output};
+use super::{lost_locks, offspring, output};
 use crate::bpf::NATIVE;
 use crate::sys::descriptor::marked_number;
 use crate::sys::process::exit_worker;
@@ -64,10 +64,11 @@ unsafe impl SignalHandler for Supervisor {
     }
 }
 
-/// Issues a call that was trapped only for naming 1 or 2, where the guest has put files of its own.
-/// It can be interrupted, restarted and cancelled like any other, so no frame above it owns anything.
+/// Issues a call that was trapped only for naming 1 or 2, where the guest has put files of its own,
+/// or for being a signal to itself, which a template's filter cannot tell. It can be interrupted, restarted and cancelled like any other, so no frame above it owns anything.
 fn pass_to_kernel(worker: &WorkerGlobals, call: &Syscall, frame: &SignalFrame) -> usize {
-    let Some(call) = with_marked_numbers(call) else { return refuse_unserved(worker, call) };
+    let marked = with_marked_numbers(call).or_else(|| as_marked_signal(call));
+    let Some(call) = marked else { return refuse_unserved(worker, call) };
     signals::change_mask(libc::SIG_SETMASK, frame.mask());
     // SAFETY: it is the guest's own call.
     unsafe { sys::guest_calls::issue_cancellable(&call) }
@@ -119,6 +120,9 @@ fn serve_syscall(
         worker.crash_log.set_text(text);
         worker.crash_log.declare(FaultKind::Panic);
         return Some(Err(SyscallError::Terminate(Termination::Exit(1))));
+    }
+    if let Some(result) = offspring::serve_fork(worker, call) {
+        return Some(result.map_err(Into::into));
     }
     if output::precedes_a_thread(call) {
         output::ask_for_relay(worker);

@@ -75,7 +75,10 @@ pub trait Instance: Send {
     /// With `None` it is kept in place: the guest is as after [`Self::rewind`], which returns here from
     /// now on. Otherwise the guest serves no more calls, and is only to be dropped.
     fn keep_state(&mut self, _mailbox: &Mailbox) -> Outcome<Option<Box<dyn Template>>> {
-        Err(crate::fault::Cause::unavailable("keep a snapshot", "this backend has none"))
+        Err(crate::fault::Cause::unavailable(
+            "keep a snapshot",
+            "the guest was not started for one",
+        ))
     }
 
     /// Whether a guest that is done with can change nothing outside itself any more, so that

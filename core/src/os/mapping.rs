@@ -175,7 +175,7 @@ impl Mapping {
     fn remap_from(&self, other: &Self, old_size: usize) -> io::Result<()> {
         let (from, flags) = (other.start().cast(), libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
         // SAFETY: the two values own both ranges. Of the callers, one has a new mapping, and the
-        // other's contract keeps the bytes as they are.
+        // other's contract covers the references.
         let moved = unsafe { libc::mremap(from, old_size, self.size, flags, self.start) };
         if moved as usize == self.start { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
@@ -183,7 +183,7 @@ impl Mapping {
     /// Moves `other`, which has the same size, to this mapping's address.
     ///
     /// # Safety
-    /// Both must hold the same bytes, if a reference to this one's is alive.
+    /// Both must hold the same bytes wherever a live reference to this one's needs them to stay.
     pub(crate) unsafe fn replace_with(&self, other: Self) -> io::Result<()> {
         assert_eq!(self.size, other.size);
         self.remap_from(&other, other.size).map(|()| std::mem::forget(other))

@@ -27,31 +27,40 @@ pub struct MapsEntry {
     pub is_executable: bool,
     /// Where it starts in the file.
     pub file_offset: usize,
+    /// The file's inode, or 0.
+    pub inode: u64,
     /// The file, if any.
     pub path: PathBuf,
-    /// Whether the file has lost that name, or never had one.
+    /// Whether that file has lost its name, or never had one.
     pub is_deleted: bool,
 }
 
 /// This process's mappings.
 pub fn mappings() -> io::Result<Vec<MapsEntry>> {
+    Ok(parse_mappings(&std::fs::read("/proc/thread-self/maps")?))
+}
+
+/// The mappings in the text of such a list.
+pub fn parse_mappings(text: &[u8]) -> Vec<MapsEntry> {
     let parse = |line: &[u8]| {
         let mut fields = line.splitn(6, |byte| *byte == b' ');
         let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
         let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
         let rights = fields.next()?;
         let file_offset = usize::from_str_radix(str::from_utf8(fields.next()?).ok()?, 16).ok()?;
-        let path = fields.nth(2).unwrap_or_default().trim_ascii_start();
+        let inode = str::from_utf8(fields.nth(1)?).ok()?.parse().ok()?;
+        let path = fields.next().unwrap_or_default().trim_ascii_start();
+        let former_path = path.strip_suffix(b" (deleted)");
         Some(MapsEntry {
             range,
             is_shared: rights.ends_with(b"s"),
             is_writable: rights.contains(&b'w'),
             is_executable: rights.contains(&b'x'),
             file_offset,
-            path: OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into(),
-            is_deleted: path.ends_with(b" (deleted)"),
+            inode,
+            path: OsStr::from_bytes(former_path.unwrap_or(path)).into(),
+            is_deleted: former_path.is_some(),
         })
     };
-    let maps = std::fs::read("/proc/thread-self/maps")?;
-    Ok(maps.split(|byte| *byte == b'\n').filter_map(parse).collect())
+    text.split(|byte| *byte == b'\n').filter_map(parse).collect()
 }

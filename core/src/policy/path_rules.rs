@@ -58,6 +58,14 @@ fn bytes(path: &Path) -> &[u8] {
 }
 
 impl PathRules {
+    /// Whether a guest may write to anything outside its own `/tmp` but the devices that discard it.
+    pub fn lets_files_be_written(&self) -> bool {
+        let discards = |path: &Path| {
+            ["/dev/null", "/dev/zero", "/dev/full"].iter().any(|it| path == Path::new(it))
+        };
+        self.0.iter().any(|rule| rule.access == PathAccess::Write && !discards(&rule.given))
+    }
+
     /// With `guests_make_links`, a link in a writable place is not even trusted at the start: an
     /// earlier guest may have left it. Otherwise [`would_divert`](Self::would_divert) sees to it
     /// that none has.

@@ -30,6 +30,7 @@ kinds! {
     Nested = 11, NestedReturned = 12, NestedFailed = 13, RejectReply = 14,
     Locate = 15, RunsHere = 16, RunsElsewhere = 17,
     Run = 18, ExportObject = 19, ExportImported = 20, Import = 21, Imported = 22, Release = 23,
+    Keep = 24, Kept = 25, Fork = 26, Forked = 27,
 }
 
 /// A message as it lies in the mailbox.
@@ -141,6 +142,8 @@ impl Frame {
             }
             Kind::Map => ToGuest::Map { size: len, writable: flags != 0 },
             Kind::Unmap => ToGuest::Unmap { address: word, size: len },
+            Kind::Keep => ToGuest::Keep,
+            Kind::Fork => ToGuest::Fork,
             Kind::Continue => ToGuest::Continue,
             Kind::CallbackReturned => ToGuest::CallbackReturned(payload),
             Kind::Callback => ToGuest::Callback { position: word, arguments: payload },
@@ -162,6 +165,9 @@ impl Frame {
             Kind::Ready => ToHost::Ready,
             Kind::Reply => ToHost::Reply { len },
             Kind::Mapped => ToHost::Mapped((word != 0).then_some(word)),
+            Kind::Kept => ToHost::Kept(word != 0),
+            Kind::Forked if flags == 0 => ToHost::Forked(Ok(word as i32)),
+            Kind::Forked => ToHost::Forked(Err(flags.into())),
             Kind::Callback => ToHost::Callback { number: word, arguments: payload },
             Kind::CallbackReturned => ToHost::CallbackReturned(payload),
             Kind::CallbackFailed => ToHost::CallbackFailed,
@@ -192,6 +198,8 @@ impl From<ToGuest> for Frame {
             ToGuest::Unmap { address, size } => {
                 Self { len: size, ..Self::bare(Kind::Unmap, address) }
             }
+            ToGuest::Keep => Self::bare(Kind::Keep, 0),
+            ToGuest::Fork => Self::bare(Kind::Fork, 0),
             ToGuest::Continue => Self::bare(Kind::Continue, 0),
             ToGuest::CallbackReturned(result) => Self::new(Kind::CallbackReturned, 0, result),
             ToGuest::Callback { position, arguments } => {
@@ -216,6 +224,11 @@ impl From<ToHost> for Frame {
             ToHost::Ready => Self::bare(Kind::Ready, 0),
             ToHost::Reply { len } => Self { len, ..Self::bare(Kind::Reply, 0) },
             ToHost::Mapped(address) => Self::bare(Kind::Mapped, address.unwrap_or(0)),
+            ToHost::Kept(is_kept) => Self::bare(Kind::Kept, is_kept.into()),
+            ToHost::Forked(Ok(id)) => Self::bare(Kind::Forked, id as usize),
+            ToHost::Forked(Err(errno)) => {
+                Self { flags: errno as u16, ..Self::bare(Kind::Forked, 0) }
+            }
             ToHost::Callback { number, arguments } => Self::new(Kind::Callback, number, arguments),
             ToHost::CallbackReturned(result) => Self::new(Kind::CallbackReturned, 0, result),
             ToHost::CallbackFailed => Self::bare(Kind::CallbackFailed, 0),

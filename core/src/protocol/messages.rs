@@ -60,6 +60,10 @@ pub enum ToGuest {
     Map { size: usize, writable: bool },
     /// Between calls, to a worker: unmap the `size` bytes at `address`.
     Unmap { address: usize, size: usize },
+    /// Between calls, to a worker: serve no more calls, and become a template.
+    Keep,
+    /// To a template: fork a worker, with the descriptors just sent.
+    Fork,
     /// The guest's last message has been dealt with, and has no result.
     Continue,
     /// The result of [`ToHost::Callback`].
@@ -88,6 +92,10 @@ pub enum ToHost {
     Reply { len: usize },
     /// The address that [`ToGuest::Map`] gave, if any. It also answers [`ToGuest::Unmap`].
     Mapped(Option<usize>),
+    /// Whether [`ToGuest::Keep`] has succeeded. If not, the crash log says why.
+    Kept(bool),
+    /// The process id that [`ToGuest::Fork`] gave, or its errno.
+    Forked(Result<i32, i32>),
     /// Run callback `number`, which this call must have been given.
     Callback { number: usize, arguments: Payload },
     /// The result of [`ToGuest::Callback`].

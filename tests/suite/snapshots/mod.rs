@@ -4,3 +4,5 @@ mod cost;
 mod fresh;
 mod kept;
 mod refused;
+mod spares;
+mod templates;

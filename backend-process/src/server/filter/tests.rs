@@ -6,6 +6,9 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use super::*;
 use crate::bpf::{AND, IF_ANY_BIT, IF_AT_LEAST, IF_EQUAL, JUMP, LOAD, NATIVE, RETURN};
 use crate::sys::descriptor::marked_number;
+use crate::sys::template::{FORK_FLAGS, TEMPLATE_MARK, TO_READ};
+use crate::worker::insert_id;
+use crate::worker::signals::SENDING_CALLS;
 
 /// Where every interpreted call comes from.
 const SITE: usize = 0x1234;
@@ -115,6 +118,7 @@ fn every_option() -> impl Iterator<Item = FilterConfig> {
         is_overcommit_strict: bits % 5 == 0,
         descriptors: DescriptorLayout { limit: 8, first_hidden: [8, 256][bits >> 3 & 1] },
         sigreturn: [None, Some(SITE), Some(SITE + 1)][bits >> 4],
+        is_template: false,
     })
 }
 
@@ -247,7 +251,7 @@ fn a_worker_can_put_its_id_in_the_filter() {
     const ID: i32 = 77;
     for config in every_option() {
         let mut filter = compile(&config);
-        filter.iter_mut().filter(|it| it.k == OWN_ID as u32).for_each(|it| it.k = ID as u32);
+        insert_id(&mut filter, ID);
         for target in [-1, 0, ID - 1, ID, ID + 1, OWN_ID - 1, OWN_ID, OWN_ID + 1] {
             for number in [libc::SYS_kill, libc::SYS_tgkill] {
                 let args = [target as usize, 1, 1, 0, 0, 0];
@@ -255,4 +259,41 @@ fn a_worker_can_put_its_id_in_the_filter() {
             }
         }
     }
+}
+
+#[test]
+fn a_worker_from_a_template_can_do_no_more_than_any_other() {
+    let mut generator = Generator::new();
+    let offspring = template::offspring_filter();
+    let sibling = (FORK_FLAGS | libc::CLONE_PARENT) as usize;
+    let mut taken_away = std::collections::BTreeSet::new();
+    for config in every_option().step_by(5) {
+        let (usual, wider) =
+            (compile(&config), compile(&FilterConfig { is_template: true, ..config }));
+        for number in 0..=NUMBERS as i64 {
+            let rules = Vec::from_iter(table::rules_for(number).copied());
+            for _ in 0..64 + 32 * rules.len() {
+                let mut args = generator.arguments(&rules);
+                let link = config.descriptors.first_hidden as usize;
+                args[0] = generator.pick(&[
+                    args[0],
+                    args[0],
+                    sibling,
+                    link,
+                    libc::PR_SET_SECCOMP as usize,
+                ]);
+                args[2] = generator.pick(&[args[2], TO_READ as usize]);
+                args[5] = generator.pick(&[args[5], args[5], TEMPLATE_MARK as usize]);
+                let [usual, wider, offspring] =
+                    [&usual, &wider, &offspring].map(|it| allows(it, NATIVE, number, args));
+                assert!(usual || !(wider && offspring), "call {number} with {args:x?}");
+                // The supervisor marks a worker's signals to itself.
+                let needs_mark = SENDING_CALLS.contains(&number) && args[5] as u32 != MARK;
+                let is_excused = needs_mark || args[5] as u32 == TEMPLATE_MARK;
+                assert!(!usual || is_excused || wider && offspring, "call {number} with {args:x?}");
+                taken_away.extend((wider && !usual).then_some(number));
+            }
+        }
+    }
+    assert_eq!(taken_away.len(), 12, "{taken_away:?}");
 }

@@ -88,11 +88,24 @@ pub fn swap(
     actions.set(signal, new);
     install(signal, &new, worker.config.policy.switches)?;
     report_idle_handler(worker, signal, &new);
-    // It may first write between calls.
-    if has_handler(&new) && bit(signal) & RESERVED == 0 {
+    if may_write_between_calls(signal, &new) {
         output::ask_for_relay(worker);
     }
     Ok(old)
+}
+
+fn may_write_between_calls(signal: i32, action: &KernelAction) -> bool {
+    has_handler(action) && bit(signal) & RESERVED == 0
+}
+
+/// Whether a handler may be the first to write, when no host would hear it ask for the relay.
+/// Signals must be blocked.
+pub fn has_handler_that_may_write() -> bool {
+    /// Only another thread sends these.
+    const GLIBCS: [i32; 2] = [32, 33];
+    let actions = ActionTable::lock();
+    let mut guests = settable().filter(|signal| !GLIBCS.contains(signal));
+    guests.any(|signal| may_write_between_calls(signal, &actions.get(signal)))
 }
 
 fn install(signal: i32, action: &KernelAction, switches: Switches) -> Result<(), Errno> {

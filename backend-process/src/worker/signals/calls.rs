@@ -4,6 +4,7 @@ use bytemuck::Pod;
 use sandgate_core::fault::Termination;
 use sandgate_core::os::Errno;
 use sandgate_core::os::signals::KernelAction;
+use sandgate_core::os::syscall::MARK;
 use sandgate_core::policy::action::SignalCall;
 use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::{
@@ -15,6 +16,17 @@ use super::{actions, mask, stack};
 use crate::sys::signal_frame::{SignalFrame, SignalStack};
 use crate::sys::{guest_calls, signals};
 
+/// The calls that send a signal to the process that their first argument names.
+pub const SENDING_CALLS: [i64; 4] =
+    [libc::SYS_kill, libc::SYS_tgkill, libc::SYS_rt_sigqueueinfo, libc::SYS_rt_tgsigqueueinfo];
+
+/// One of those as the filter lets it through, unless it is so already.
+pub fn as_marked_signal(call: &Syscall) -> Option<Syscall> {
+    let mut marked = *call;
+    marked.args[5] = MARK as usize;
+    (SENDING_CALLS.contains(&call.number) && marked.args != call.args).then_some(marked)
+}
+
 impl WorkerGlobals {
     /// Returns `None` for a call that the kernel carries out.
     pub(in super::super) fn serve_signal_call(
@@ -25,7 +37,7 @@ impl WorkerGlobals {
     ) -> Option<SyscallResult> {
         use SignalCall as S;
         let [first, second, third, fourth, ..] = call.args;
-        let is_own_process = first as i32 == self.id;
+        let is_own_process = first as i32 == self.id();
         Some(match which {
             S::SYS_rt_sigaction | S::SYS_rt_sigprocmask if fourth != size_of::<u64>() => {
                 Err(libc::EINVAL.into())

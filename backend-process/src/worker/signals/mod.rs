@@ -14,5 +14,6 @@ mod stack;
 #[allow(unsafe_code)] // issues the guest's calls
 mod calls;
 
-pub use actions::{adopt_handlers, install_actions, start_in_worker};
+pub use actions::{adopt_handlers, has_handler_that_may_write, install_actions, start_in_worker};
+pub use calls::{SENDING_CALLS, as_marked_signal};
 pub use delivery::deliver_reserved;

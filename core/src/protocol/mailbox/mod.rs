@@ -95,6 +95,11 @@ impl Mailbox {
         Ok(Self { populates_to_read, ..Self::new(first, size, limit) })
     }
 
+    /// The same side's access to the same memory, for another owner.
+    pub fn twin(&self) -> io::Result<Self> {
+        Self::of_file(self.first.another_view(FIRST_VIEW)?, self.size, self.limit)
+    }
+
     /// Makes this a guest's view. A first view that is wider than [`FIRST_VIEW`] must already be
     /// inaccessible from there on.
     pub(crate) fn fence(&self) {

@@ -1,6 +1,7 @@
 //! Maps more of a mailbox when a message needs that, and gives it back after a large call.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 
 use super::{FIRST_VIEW, Mailbox, PAYLOADS_AT};
 use crate::os::mapping::{Mapping, READ_WRITE};
@@ -53,6 +54,25 @@ impl Mailbox {
 
     pub(super) fn with_widest<R>(&self, work: impl FnOnce(&Mapping) -> R) -> R {
         work(self.wider.borrow().last().unwrap_or(&self.first))
+    }
+
+    /// Unmaps all but the first view.
+    ///
+    /// # Safety
+    /// No call may be running, since one can borrow from any view.
+    pub unsafe fn narrow(&self) {
+        self.payloads.set(self.first.start() as usize + PAYLOADS_AT);
+        self.reached.set(FIRST_VIEW - PAYLOADS_AT);
+        self.wider.borrow_mut().clear();
+    }
+
+    /// Has a [narrow](Self::narrow) mailbox show another of the same size, at the same address. It
+    /// does not allocate.
+    pub fn move_to(&self, file: BorrowedFd<'_>) -> io::Result<()> {
+        assert!(self.wider.borrow().is_empty());
+        let other = Mapping::shared(file, self.first.size(), true)?;
+        // SAFETY: all references into a mailbox are to atomics, which the other side may change too.
+        unsafe { self.first.replace_with(other) }
     }
 
     /// Gives back the memory of a large call. The host calls it between calls.
