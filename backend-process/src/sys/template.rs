@@ -51,13 +51,11 @@ pub fn fork_sibling(call: &Syscall) -> Result<usize, Errno> {
     unsafe { issue(libc::SYS_clone, args) }
 }
 
-/// Has the kernel kill this process when its parent ends, and returns the parent's id.
-pub fn end_with_parent() -> Result<u32, Errno> {
-    // SAFETY: the calls take only integers.
-    unsafe {
-        issue(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize])?;
-        issue(libc::SYS_getppid, []).map(|id| id as u32)
-    }
+/// Has the kernel kill this process when its parent ends.
+pub fn end_with_parent() -> Result<(), Errno> {
+    let args = [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize];
+    // SAFETY: the call takes only integers.
+    unsafe { issue(libc::SYS_prctl, args) }.map(drop)
 }
 
 /// Opens a file without the broker. Landlock leaves only `/proc` and `/dev/null` to read.

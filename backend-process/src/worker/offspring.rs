@@ -6,6 +6,7 @@
 
 use std::cell::Cell;
 use std::os::fd::AsFd;
+use std::os::unix::process::parent_id;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libc::sock_filter as Instruction;
@@ -68,7 +69,8 @@ fn set_up(
     drop(mailbox);
     let id = getpid().as_raw();
     worker.state().renumber_thread(worker.thread_hints(), worker.id.swap(id, Relaxed), id);
-    if template::end_with_parent()? != worker.config.server_id {
+    template::end_with_parent()?;
+    if parent_id() != worker.config.server_id {
         return Err(libc::ESRCH);
     }
     take_own_descriptors(worker, legacy, [link, output, broker])?;

@@ -10,10 +10,9 @@ use crate::sys::template::{FORK_FLAGS, TEMPLATE_MARK, TO_NAME, TO_READ};
 use crate::worker::signals::SENDING_CALLS;
 use crate::worker::{Hidden, LONGEST_OFFSPRING_FILTER, OWN_ID};
 
-const CALLS: [i64; 8] = [
+const CALLS: [i64; 7] = [
     libc::SYS_clone,
     libc::SYS_dup3,
-    libc::SYS_getppid,
     libc::SYS_landlock_restrict_self,
     libc::SYS_openat,
     libc::SYS_prctl,

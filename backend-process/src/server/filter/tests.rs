@@ -295,5 +295,5 @@ fn a_worker_from_a_template_can_do_no_more_than_any_other() {
             }
         }
     }
-    assert_eq!(taken_away.len(), 12, "{taken_away:?}");
+    assert_eq!(taken_away.len(), 11, "{taken_away:?}");
 }
