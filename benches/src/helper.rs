@@ -18,7 +18,7 @@ use crate::guests::Route;
 use crate::guests::bodies::Chore;
 use crate::measure::{Contender, Pace};
 use crate::peers::{self, Work};
-use crate::sections::{calls, large, memory, startup};
+use crate::sections::{calls, large, memory, snapshots, startup};
 use crate::system;
 
 /// The argument that makes this program's `main` an empty one.
@@ -34,6 +34,7 @@ pub enum Request {
     Chore(Chore, u64),
     EmptyCalls(Route, u64),
     FirstCall(Route),
+    OneCallForms(u64),
     MemoryPerInstance(Route),
     MemoryOfEcho(Option<Route>, usize),
     IdleCpuShare,
@@ -72,6 +73,7 @@ pub fn serve_if_asked() {
             Request::Floor(floor, calls) => send(out, floor.time(calls)),
             Request::Chore(chore, times) => send(out, chore.time(times)),
             Request::EmptyCalls(route, calls) => send(out, calls::time_empty(route, calls)),
+            Request::OneCallForms(calls) => send(out, snapshots::time_one_call_forms(calls)),
             Request::FirstCall(route) => send(out, startup::time_first_call(route)),
             Request::MemoryPerInstance(route) => send(out, memory::per_instance(route)),
             Request::MemoryOfEcho(route, len) => send(out, memory::of_echo(route, len)),

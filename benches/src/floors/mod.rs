@@ -11,6 +11,7 @@ use std::{hint, ptr};
 
 use serde::{Deserialize, Serialize};
 
+use crate::guests::fresh;
 use crate::helper::{Helper, Request};
 use crate::measure::{Contender, time_after_pauses, time_loop};
 use crate::system;
@@ -37,6 +38,8 @@ pub enum Floor {
     Pipe(Cpus),
     Signal,
     Fork,
+    /// A fork of a process with this many bytes of state, which writes to some and ends.
+    ForkWithState(usize),
 }
 
 /// Where the two ends of a round trip run.
@@ -81,6 +84,10 @@ impl Floor {
             }
             Self::Pipe(cpus) => pipe_round_trips(cpus, calls),
             Self::Fork => time_loop(calls, || succeeds(fork(|| true))),
+            Self::ForkWithState(len) => {
+                fresh::build_state(len);
+                time_loop(calls, || succeeds(fork(|| fresh::dirty_state(()))))
+            }
             #[cfg(target_arch = "x86_64")]
             Self::Signal => x86::time_signals(calls),
             #[cfg(not(target_arch = "x86_64"))]

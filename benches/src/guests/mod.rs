@@ -1,6 +1,7 @@
 //! The sandboxes under test. Each route has the same functions.
 
 pub mod bodies;
+pub mod fresh;
 pub mod limited;
 
 use std::sync::LazyLock;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use abomonation::Abomonation;
 use sandgate::{Backend, Callback, Fault, Format, Handle, HostMemory, Sandbox, Shared};
 use sandgate::{Transport, sandboxed};
-use sandgate_fixtures::{bugs, snappy};
+use sandgate_fixtures::snappy;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -136,7 +137,7 @@ pub fn shut_down() {
 pub struct Guest {
     /// Where a function runs unless its name or codec says otherwise.
     pub sandbox: &'static Sandbox,
-    all_sandboxes: [&'static Sandbox; 4],
+    all_sandboxes: [&'static Sandbox; 3],
     pub empty: fn(),
     pub increment: fn(i32) -> i32,
     pub read: fn(&u64) -> u64,
@@ -145,8 +146,6 @@ pub struct Guest {
     pub read_handle: fn(&Handle<u64>) -> u64,
     pub last_shared_byte: fn(&Shared) -> u8,
     pub count_call: fn() -> u32,
-    pub count_call_in_transient: fn() -> u32,
-    pub write_null: fn() -> Result<(), Fault>,
     pub time_chore: fn(Chore, u64) -> Option<Duration>,
     pub echo_bytes: BytesFn<Vec<u8>>,
     pub checksum: BytesFn<u64>,
@@ -183,7 +182,6 @@ macro_rules! route {
 
             static PLAIN: Sandbox = $route.sandbox();
             static BINCODE: Sandbox = $route.sandbox().codec(Format::Bincode);
-            static TRANSIENT: Sandbox = $route.sandbox().transient();
             static POOL: Sandbox = $route.sandbox().instances(POOL_SIZE);
 
             #[sandboxed(in = PLAIN)]
@@ -222,18 +220,6 @@ macro_rules! route {
             #[sandboxed(in = PLAIN)]
             fn count_call() -> u32 {
                 bodies::count_call()
-            }
-
-            #[sandboxed(in = TRANSIENT)]
-            fn count_call_in_transient() -> u32 {
-                bodies::count_call()
-            }
-
-            #[sandboxed(in = PLAIN)]
-            fn write_null() -> Result<(), Fault> {
-                // SAFETY: the write faults, and the sandbox is there to contain that.
-                unsafe { bugs::write_null() };
-                Ok(())
             }
 
             #[sandboxed(in = PLAIN)]
@@ -282,7 +268,7 @@ macro_rules! route {
 
             pub static GUEST: Guest = Guest {
                 sandbox: &PLAIN,
-                all_sandboxes: [&PLAIN, &BINCODE, &TRANSIENT, &POOL],
+                all_sandboxes: [&PLAIN, &BINCODE, &POOL],
                 empty,
                 increment,
                 read,
@@ -291,8 +277,6 @@ macro_rules! route {
                 read_handle,
                 last_shared_byte,
                 count_call,
-                count_call_in_transient,
-                write_null,
                 time_chore,
                 echo_bytes,
                 checksum,

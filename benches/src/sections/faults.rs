@@ -2,10 +2,12 @@
 
 use std::time::Instant;
 
-use sandgate::FaultKind;
+use sandgate::{FaultKind, Sandbox};
+use sandgate_fixtures::bugs;
 
 use crate::floors::Floor;
-use crate::guests::{Guest, Route};
+use crate::guests::fresh::Limits;
+use crate::guests::{Route, bodies};
 use crate::measure::Contender;
 use crate::run::Run;
 use crate::table::{Row, Table, across};
@@ -21,12 +23,12 @@ pub fn run(run: &mut Run) {
     for route in Route::MAIN {
         let name = route.name();
         let (floor, floor_name, limit) = match route {
-            Route::Process => (Floor::Fork, "fork, exit and wait", 3.0),
+            Route::Process => (Floor::Fork, "fork, exit and wait", 2.5),
             _ => (Floor::Signal, "a handled signal", 10.0),
         };
         let mut row = Row::of(name, []);
         if route.is_available() {
-            let contenders = contenders(route.guest()).into_iter().chain(floor.contender(FLOOR));
+            let contenders = contenders(route).into_iter().chain(floor.contender(FLOOR));
             row = run.race(name, run.pace(41, 5000), contenders.collect());
         }
         let ratio = row.ratio(TO_GOOD_CALL, FLOOR);
@@ -45,21 +47,32 @@ pub fn run(run: &mut Run) {
     ];
     let note = "The fault is a null write in C. Each good call checks that the guest's statics are \
                 fresh. The floor is a raised and handled signal for `mpk`, and `fork`, `exit` and \
-                `wait` in a small program for `process`.";
+                `wait` in a small program for `process`. The sandboxes have a timeout and a \
+                memory limit.";
     run.table(Table::times("Faults", rows, note));
 }
 
-fn contenders(guest: &'static Guest) -> [Contender<'static>; 3] {
-    let faults = || (guest.write_null)().is_err_and(|fault| fault.kind() == FaultKind::Memory);
-    let is_fresh = || (guest.count_call)() == 1;
-    let time_to_error = move |_| {
+fn contenders(route: Route) -> [Contender<'static>; 3] {
+    let [first, second] = [(); 2].map(|()| Limits::new(route, |sandbox| sandbox));
+    let transient = Limits::new(route, Sandbox::transient);
+    let time_to_error = move || {
         let start = Instant::now();
-        let time = faults().then(|| start.elapsed());
-        time.filter(|_| is_fresh())
+        let time = faults(&first).then(|| start.elapsed());
+        time.filter(|_| is_fresh(&first))
     };
     [
-        Contender::timed(TO_ERROR, move |turn| (0..turn.calls).map(time_to_error).sum()),
-        Contender::looped(TO_GOOD_CALL, move || faults() && is_fresh()),
-        Contender::looped(TRANSIENT, || (guest.count_call_in_transient)() == 1),
+        Contender::timed(TO_ERROR, move |turn| (0..turn.calls).map(|_| time_to_error()).sum()),
+        Contender::looped(TO_GOOD_CALL, move || faults(&second) && is_fresh(&second)),
+        Contender::looped(TRANSIENT, move || is_fresh(&transient)),
     ]
+}
+
+fn faults(sandbox: &Limits) -> bool {
+    // SAFETY: the write faults, and the sandbox is there to contain that.
+    let result = sandbox.call(|()| unsafe { bugs::write_null() }, ());
+    result.is_err_and(|fault| fault.kind() == FaultKind::Memory)
+}
+
+fn is_fresh(sandbox: &Limits) -> bool {
+    sandbox.call(|()| bodies::count_call(), ()).is_ok_and(|count| count == 1)
 }

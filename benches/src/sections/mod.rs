@@ -11,6 +11,7 @@ mod load;
 pub mod memory;
 mod serializers;
 mod snappy;
+pub mod snapshots;
 pub mod startup;
 mod state;
 mod threads;
@@ -37,7 +38,7 @@ pub const SERIALIZERS: Section =
     section("serializers", "each codec on each backend", serializers::run);
 
 /// The whole report.
-pub const SECTIONS: [Section; 14] = [
+pub const SECTIONS: [Section; 15] = [
     CALLS,
     section("idle", "a call after 1 ms of idling", idle::run),
     section("load", "every core busy, latency, CPU time", load::run),
@@ -48,6 +49,7 @@ pub const SECTIONS: [Section; 14] = [
     section("libpng", "images into rows", libpng::run),
     section("inside", "malloc, system calls, the clock", inside::run),
     section("faults", "recovery, transient calls", faults::run),
+    section("snapshots", "a fresh guest for each call", snapshots::run),
     section("startup", "the first call", startup::run),
     section("threads", "scaling of a pool", threads::run),
     section("memory", "per instance, peak, return", memory::run),
