@@ -73,6 +73,7 @@ mod stalls;
 mod standard_streams;
 mod stray_stops;
 mod strict_overcommit;
+mod syscall_sites;
 mod temp_dir;
 mod transient;
 mod vaults;

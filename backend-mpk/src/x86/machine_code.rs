@@ -29,6 +29,22 @@ pub const CHECKED_XRSTOR: [u8; 13] = [
     0x0f, 0x0b, // ud2
 ];
 
+/// The end of `__syscall_cancel_arch`. From glibc 2.41 on, a program with threads makes every
+/// cancellable call there.
+pub const CANCELLABLE_CALL: [u8; 17] = [
+    0x4c, 0x8b, 0x44, 0x24, 0x08, // mov r8, [rsp + 8]
+    0x4c, 0x8b, 0x4c, 0x24, 0x10, // mov r9, [rsp + 16]
+    0x4c, 0x89, 0x5c, 0x24, 0x08, // mov [rsp + 8], r11
+    0x0f, 0x05, // syscall
+];
+/// Where a program with one thread makes them, in `__internal_syscall_cancel`.
+const CANCELLABLE_CALL_ALONE: [u8; 9] = [
+    0x48, 0x8b, 0x44, 0x24, 0x10, // mov rax, [rsp + 16]
+    0x0f, 0x05, // syscall
+    0x5b, // pop rbx
+    0xc3, // ret
+];
+
 /// The offsets in `code` at which a `wrpkru` or an `xrstor` starts, whether or not it is meant as one.
 pub fn find_gadgets(code: &[u8]) -> Vec<usize> {
     // The opcode that `xrstor` shares with the fences and others. The ModRM byte behind it tells
@@ -60,6 +76,13 @@ pub fn is_move_to_eax(code: &[u8], number: i64) -> bool {
     const REX_WRX: u8 = 0x0e;
     let &[prefix, MOV_EAX, a, b, c, d] = code else { return false };
     i64::from(i32::from_le_bytes([a, b, c, d])) == number && prefix & !REX_WRX != REX_B
+}
+
+/// Whether the `syscall` that ends at `site` in `code` is one that glibc's cancellable calls share.
+/// The instruction before either is as long as a jump, and does the same at any address.
+pub fn is_cancellable_call(code: &[u8], site: usize) -> bool {
+    code[..site].ends_with(&CANCELLABLE_CALL)
+        || code[site - SYSCALL.len() - BRANCH_LEN..].starts_with(&CANCELLABLE_CALL_ALONE)
 }
 
 /// Whether `code` is `cmp rax, -4096` or `cmp rax, -4095`, glibc's tests for an errno.

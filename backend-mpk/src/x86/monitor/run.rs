@@ -145,14 +145,17 @@ impl Monitor<'_> {
         Some(UnwindRegisters { instruction, ..registers })
     }
 
+    /// Code is rewritten only while no other thread can be running it.
+    #[inline]
+    pub(super) fn is_only_thread(&self) -> bool {
+        self.is_main && lock(&self.domain.threads).iter().all(|(_, thread)| thread.is_finished())
+    }
+
     /// Gives a call site that traps often a direct path to the gate.
     #[inline]
     fn count_trap(&self, call: &Syscall, site: usize, context: &GuestContext) {
         let memory = self.domain.memory;
-        // Code is rewritten only while no other thread can be running it.
-        if self.domain.loading.load(Relaxed)
-            || !lock(&self.domain.threads).iter().all(|(_, thread)| thread.is_finished())
-        {
+        if self.domain.loading.load(Relaxed) || !self.is_only_thread() {
             return;
         }
         if let Some(resume) = lock(&self.domain.space).count_call(site, call.number) {

@@ -65,6 +65,9 @@ impl Monitor<'_> {
         (context.sp, context.resume_at, context.fs) = (sp, site, fs);
 
         let mask = self.signals().thread(self.key()).mask();
+        if self.is_only_thread() {
+            lock(&self.domain.space).prepare_for_threads();
+        }
 
         // Held until the thread is listed, so that none can escape a stop.
         let mut threads = lock(&self.domain.threads);
