@@ -3,6 +3,8 @@
 //! Each runs one library outside a sandbox, and then inside one with the fewest settings that it
 //! needs. `SANDGATE_BACKEND` names the backend. A program starts in an empty folder, and fills it.
 
+mod requests;
+
 use std::ffi::{CStr, CString, c_char};
 use std::fmt::Debug;
 use std::os::unix::ffi::OsStrExt;
@@ -13,6 +15,8 @@ use std::{env, fs};
 use sandgate::Sandbox;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+pub use self::requests::Service;
 
 /// A sandbox with the default policy. Its timeout is generous because of emulators.
 pub const fn sandbox(name: &'static str) -> Sandbox {

@@ -38,8 +38,10 @@ const WIDTH: c_int = 200;
 const HEIGHT: c_int = 60;
 
 /// One font is installed under its name. For the other, fontconfig's rules choose a substitute.
-fn document() -> String {
-    let text = "BT /A 18 Tf 8 36 Td (Sphinx of black) Tj /B 18 Tf 0 -26 Td (quartz, judge) Tj ET";
+fn document(number: u32) -> String {
+    let text = format!(
+        "BT /A 18 Tf 8 36 Td (Sphinx of black {number}) Tj /B 18 Tf 0 -26 Td (quartz, judge) Tj ET"
+    );
     let objects = [
         "<< /Type /Catalog /Pages 2 0 R >>".to_owned(),
         "<< /Type /Pages /Kids [3 0 R] /Count 1 >>".to_owned(),
@@ -63,8 +65,8 @@ fn document() -> String {
 }
 
 /// How much ink each pixel has.
-fn render((): ()) -> Vec<u8> {
-    let pdf = document().leak();
+fn render(number: u32) -> Vec<u8> {
+    let pdf = document(number).leak();
     let mut pixels = vec![0; (WIDTH * HEIGHT) as usize];
     // SAFETY: the document's bytes are never freed. The pixels fill the surface, which is finished
     // before they move.
@@ -86,13 +88,22 @@ fn render((): ()) -> Vec<u8> {
 }
 
 fn main() {
-    let outside = render(());
+    let outside = render(0);
     for line in outside.chunks(outside.len() / 2) {
         assert!(line.iter().filter(|&&ink| ink > 0).count() > 300, "a line of text is missing");
     }
 
     static WITH_FONTS: Sandbox = sandbox("poppler").allow_system_data();
     static WITHOUT: Sandbox = sandbox("without fonts");
-    assert_gives(&WITH_FONTS, render, &outside);
-    assert_needs("allow_system_data", &WITHOUT, render, &outside);
+    assert_gives(&WITH_FONTS, |()| render(0), &outside);
+    assert_needs("allow_system_data", &WITHOUT, |()| render(0), &outside);
+
+    // A first page makes fontconfig read its rules and its cache.
+    let service = Service {
+        sandbox: || sandbox("poppler, afresh").allow_system_data(),
+        start: |()| drop(render(u32::MAX)),
+        after_fork: None,
+        serve: render,
+    };
+    service.check().shutdown();
 }

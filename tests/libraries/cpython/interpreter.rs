@@ -1,4 +1,4 @@
-//! The embedded interpreter, with `driver.py` loaded.
+//! The embedded interpreter.
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::sync::Once;
@@ -10,6 +10,7 @@ type Object = *mut c_void;
 #[link(name = "python3.11")]
 unsafe extern "C" {
     fn Py_Initialize();
+    fn PyOS_AfterFork_Child();
     fn PyImport_AddModule(name: *const c_char) -> Object;
     fn PyModule_GetDict(module: Object) -> Object;
     fn PyRun_String(source: *const c_char, start: c_int, globals: Object, locals: Object)
@@ -18,27 +19,37 @@ unsafe extern "C" {
     fn PyErr_Print();
 }
 
+const DRIVER: &str = include_str!("driver.py");
 const STATEMENTS: c_int = 257;
 const EXPRESSION: c_int = 258;
 
 /// The names of a module's tests.
 pub fn tests_of(module: String) -> Vec<String> {
-    evaluate(&format!("load({module:?})")).lines().map(str::to_owned).collect()
+    evaluate(DRIVER, &format!("load({module:?})")).lines().map(str::to_owned).collect()
 }
 
 /// Runs one test. The verdict is "passed", or what happened instead.
 pub fn run((module, test): (String, String)) -> String {
-    evaluate(&format!("run({module:?}, {test:?})"))
+    evaluate(DRIVER, &format!("run({module:?}, {test:?})"))
 }
 
-fn evaluate(expression: &str) -> String {
-    static STARTED: Once = Once::new();
+static STARTED: Once = Once::new();
+
+/// Runs the handlers of `os.register_at_fork`, which glibc's `fork` knows nothing of.
+pub fn after_fork((): ()) {
+    assert!(STARTED.is_completed());
+    // SAFETY: the interpreter has started on this thread, the only one, which so holds its lock.
+    unsafe { PyOS_AfterFork_Child() };
+}
+
+/// The first call starts the interpreter, and has it run `script`.
+pub fn evaluate(script: &str, expression: &str) -> String {
     // SAFETY: only the main thread gets here, and starting the interpreter gives it Python's lock.
     // No result is ever freed.
     unsafe {
         STARTED.call_once(|| {
             Py_Initialize();
-            execute(include_str!("driver.py"), STATEMENTS);
+            execute(script, STATEMENTS);
         });
         copy_text(PyUnicode_AsUTF8(execute(expression, EXPRESSION)))
     }

@@ -1,10 +1,11 @@
 //! CPython's own tests of the operating system. Each that passes in a plain process must pass in a
 //! guest, unless `exceptions.txt` gives the reason why not.
 //!
-//! The arguments are the modules to run, such as `test_os`.
+//! The arguments are the modules to run, such as `test_os`. `service.rs` runs before them.
 
 mod exceptions;
 mod interpreter;
+mod service;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -149,7 +150,7 @@ fn main() -> ExitCode {
         Outside::main(module, verdicts);
         return ExitCode::SUCCESS;
     }
-    assert!(!arguments.is_empty(), "name the modules to run");
+    service::check();
     let (mut guest, exceptions) = (Inside::new(), Exceptions::on(&backend()));
     let problems: Vec<String> =
         arguments.iter().flat_map(|module| compare(module, &mut guest, &exceptions)).collect();
