@@ -1,11 +1,13 @@
 //! A guest's memory is closed to the host and to other sandboxes, however many there are.
 
+use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::hint::black_box;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::{ptr, thread};
+use std::{mem, ptr, thread};
 
 use sandgate::{Callback, HostMemory};
 
@@ -94,6 +96,46 @@ both_backends!(
         }
     }
 );
+
+/// Counts the pages of data under no key that have `word` twice in the middle.
+fn open_pages_with(word: u64) -> usize {
+    let (memory, mut range, mut found) = (File::open("/proc/self/mem").unwrap(), 0..0, 0);
+    for line in fs::read_to_string("/proc/self/smaps").unwrap().lines() {
+        let hex = |text| u64::from_str_radix(text, 16).unwrap();
+        match Vec::from_iter(line.split_whitespace())[..] {
+            [addresses, "rw-p" | "rw-s" | "r--s", ..] => {
+                let (start, end) = addresses.split_once('-').unwrap();
+                range = hex(start)..hex(end);
+            }
+            ["ProtectionKey:", key] => {
+                for page in mem::take(&mut range).step_by(4096).filter(|_| key == "0") {
+                    let mut words = [[0; 8]; 2];
+                    _ = memory.read_at(words.as_flattened_mut(), page + 2048);
+                    found += usize::from(words == [word.to_ne_bytes(); 2]);
+                }
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+#[test]
+fn a_snapshot_is_as_closed_as_its_guest() {
+    const BACKEND: Backend = Backend::Mpk;
+    const KEY: u64 = 0x5ec2_e75e_c2e7_5ec2;
+    static SMALL: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
+    alone!();
+    sandboxes!(VAULT);
+    let fill = |()| {
+        SMALL.iter().for_each(|word| word.store(KEY, Relaxed));
+        black_box(vec![KEY; 1 << 16].leak());
+    };
+    VAULT.snapshot(fill, ()).unwrap();
+    assert_eq!(open_pages_with(KEY), 0);
+    black_box(vec![KEY; 1024].leak());
+    assert_ne!(open_pages_with(KEY), 0);
+}
 
 #[test]
 fn twenty_four_sandboxes_work_at_once_under_auto() {

@@ -14,7 +14,7 @@ use sandgate_core::protocol::{Mailbox, ToHost};
 
 use super::abi::{BootInfo, UnwindRegisters};
 use super::domain::signals::InheritedSignals;
-use super::domain::{Domain, FreshDescriptors, TerminationRecord};
+use super::domain::{DescriptorTable, Domain, FreshDescriptors, TerminationRecord};
 use super::gate::{self, GateExit, GuestContext};
 use super::guest::{HAS_SNAPSHOT, resume_as_child, sandgate_unwind};
 use super::memory::snapshot::Snapshot;
@@ -131,7 +131,7 @@ impl MpkInstance {
         let domain = &self.domain;
         domain.end_threads();
         let fresh = self.fresh.as_mut().ok_or(libc::ENOTRECOVERABLE)?;
-        if fresh.memory.has_pages_that_can_fault() && thread::existing().is_none() {
+        if fresh.memory.needs_prepared_thread() && thread::existing().is_none() {
             thread::prepared(&domain.sandbox.machine).map_err(|_| libc::ENOMEM)?;
         }
         let mut space = lock(&domain.space);
@@ -284,6 +284,13 @@ impl Instance for MpkInstance {
         self.fresh = Some(self.save_state().map_err(failed("keep the snapshot"))?);
         self.restore(mailbox).map_err(failed("start a guest from the snapshot"))?;
         Ok(None)
+    }
+
+    fn retire(&mut self, _: &Mailbox) -> bool {
+        self.domain.end_threads();
+        // Its locks and connections end now. Only its memory waits for the rewind.
+        *lock(&self.domain.descriptors) = DescriptorTable::new(false);
+        true
     }
 
     unsafe fn copy_out(&mut self, from: usize, to: *mut u8, len: usize) -> bool {

@@ -1,6 +1,7 @@
 //! A fresh `mpk` guest costs what the last call dirtied. These count pages, and measure no time.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use crate::harness::*;
@@ -35,11 +36,18 @@ fn private_pages() -> usize {
     line.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024 / PAGE
 }
 
+fn is_mapped_in(address: usize) -> bool {
+    const PRESENT: u64 = 1 << 63;
+    let (page_map, mut entry) = (File::open("/proc/self/pagemap").unwrap(), [0; 8]);
+    page_map.read_exact_at(&mut entry, (address / PAGE * 8) as u64).unwrap();
+    u64::from_ne_bytes(entry) & PRESENT != 0
+}
+
 #[test]
 fn a_large_state_costs_no_more_faults_or_copies_than_a_small_one() {
     alone!();
     sandboxes!(SB.transient().memory_limit(256 * MIB));
-    let [small, large] = [2 * MIB, 100 * MIB].map(|len| {
+    let [small, large] = [2 * MIB, scaled(100).max(16) * MIB].map(|len| {
         SB.snapshot(build, len).unwrap();
         let call = || SB.call(dirty, ()).unwrap();
         (0..2).for_each(|_| call());
@@ -47,7 +55,25 @@ fn a_large_state_costs_no_more_faults_or_copies_than_a_small_one() {
         (0..CALLS).for_each(|_| call());
         ((faults_of_this_thread() - before) / CALLS, private_pages())
     });
-    println!("faults for a call, and private pages: {small:?} from 2 MiB, {large:?} from 100 MiB");
-    assert!(large.0 <= small.0 + 16 && large.0 <= MIB / PAGE + 64);
-    assert!(large.1 <= small.1 + MIB / PAGE);
+    let counts = format!("{small:?} from a small state, {large:?} from a large one");
+    println!("the faults of a call, and the private pages: {counts}");
+    assert!(large.0 <= small.0 + 16 && large.0 <= MIB / PAGE + 64, "{counts}");
+    assert!(large.1 <= small.1 + MIB / PAGE, "{counts}");
+}
+
+#[test]
+fn the_pages_of_a_call_that_read_everything_go_and_the_state_stays() {
+    alone!();
+    sandboxes!(SB.transient().memory_limit(256 * MIB));
+    let len = 12 * MIB;
+    SB.snapshot(build, len).unwrap();
+    let read_all = |len: usize| {
+        // SAFETY: `build` has leaked that many bytes there.
+        let state = unsafe { std::slice::from_raw_parts(STATE.load(SeqCst) as *const u8, len) };
+        (state.iter().step_by(PAGE).all(|byte| *byte == 1), state.as_ptr() as usize)
+    };
+    let first = SB.call(read_all, len).unwrap();
+    (0..70).for_each(|_| assert_works(&SB));
+    assert!(!is_mapped_in(first.1 + len / 2));
+    assert_eq!(SB.call(read_all, len).unwrap(), (true, first.1));
 }

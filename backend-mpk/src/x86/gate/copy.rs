@@ -59,6 +59,17 @@ impl GuestMemory {
         }
     }
 
+    /// Copies between two places in the guest that do not overlap.
+    pub fn copy(&self, from: usize, to: usize, len: usize) -> Result<(), Errno> {
+        // SAFETY: the block shows that this thread is prepared, and both places have been found to
+        // lie in the arena.
+        let copy = |_: &ThreadBlock| unsafe {
+            sandgate_copy(from as *const u8, to as *mut u8, len, self.key_bits)
+        };
+        let is_inside = self.holds(from, len) && self.holds(to, len);
+        if is_inside && thread::existing().is_some_and(copy) { Ok(()) } else { Err(libc::EFAULT) }
+    }
+
     pub fn read_value<T: Pod>(&self, address: usize) -> Result<T, Errno> {
         let mut value = T::zeroed();
         self.read(address, bytemuck::bytes_of_mut(&mut value)).map(|()| value)

@@ -160,6 +160,13 @@ impl AddressSpace {
             .ok_or(libc::ENOMEM)
     }
 
+    /// Takes addresses there for good, in which the guest can change no mapping.
+    fn set_aside(&mut self, size: usize) -> Result<Range<usize>, Errno> {
+        let range = self.find_free_for_buffer(size)?;
+        self.regions.set(Region { backing: Backing::Pinned, ..Region::plain(range.clone()) });
+        Ok(range)
+    }
+
     fn set_protection(&self, range: &Range<usize>, protection: i32) -> Result<(), Errno> {
         self.arena.protect(range, protection, self.sandbox.key.number())
     }

@@ -104,7 +104,7 @@ fn discard(start: usize, len: usize, is_anonymous: bool) {
     system_call(libc::SYS_madvise, &[start, len, libc::MADV_DONTNEED as usize]).unwrap();
     if is_anonymous {
         system_call(libc::SYS_mprotect, &[start, PAGE, READ_WRITE as usize]).unwrap();
-        assert_eq!(hash_of(start, PAGE), hash(&[0u8; PAGE][..]));
+        assert_eq!(hash_of(start, PAGE), hash(&[0; PAGE]));
     }
 }
 

@@ -6,12 +6,17 @@
 //! | any other that is writable and has been used | `copied` | copies it |
 //! | writable and unused | nothing | drops it |
 //! | not writable | `sealed`, or its own file | leaves it, unless its mapping has changed |
+//!
+//! What a snapshot's function leaves may be secret. So its copies lie in the arena, read-only and
+//! under the guest's key.
 
 mod spans;
 #[allow(unsafe_code)] // compares a guest's pages with the file's, and copies them
 mod state_file;
 #[allow(unsafe_code)] // copies pages back
 mod restore;
+mod used;
+mod twins;
 mod save;
 
 use std::ops::Range;
@@ -19,8 +24,8 @@ use std::ops::Range;
 use self::state_file::StateFile;
 use super::regions::Regions;
 
-/// Bytes, with their address.
-type Saved = (usize, Vec<u8>);
+/// Pages of the guest, and the address of their copy.
+type Saved = (Range<usize>, usize);
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -29,22 +34,24 @@ pub struct Snapshot {
     wiped_on_fork: Regions,
     brk: usize,
     empty_tables: usize,
+    /// The used pages of a guest that has run no call, by address. Such a one has no other copies.
+    at_start: Vec<(usize, Vec<u8>)>,
     file: Option<StateFile>,
     copied: Vec<Saved>,
-    /// Like `copied`, in mappings of files that may have been truncated since.
-    copied_to_files: Vec<Saved>,
     /// It leaves out the regions that `file` looks after.
     unused: Vec<Range<usize>>,
+    /// In order.
     sealed: Vec<Saved>,
     /// Mappings of files, each with the address of an inaccessible second one to make it again from.
     twins: Vec<(Range<usize>, usize)>,
-    /// The anonymous memory whose pages have not been looked at.
+    /// The memory whose pages have not been looked at.
     unknown: Regions,
 }
 
 impl Snapshot {
-    /// If so, only a thread that is prepared for guests can restore it.
-    pub fn has_pages_that_can_fault(&self) -> bool {
-        !self.copied_to_files.is_empty() || !self.sealed.is_empty()
+    /// Whether only a thread that is prepared for guests can restore it. A guest can truncate a file
+    /// that it has mapped, so those copies must survive a fault.
+    pub fn needs_prepared_thread(&self) -> bool {
+        !self.copied.is_empty() || !self.sealed.is_empty()
     }
 }

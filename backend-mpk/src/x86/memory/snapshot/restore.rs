@@ -7,7 +7,7 @@ use sandgate_core::os::mapping::READ_WRITE;
 
 use super::Snapshot;
 use crate::x86::memory::AddressSpace;
-use crate::x86::memory::regions::{Backing, Region, Regions};
+use crate::x86::memory::regions::{Backing, Region, Regions, intersection};
 
 impl Snapshot {
     /// Widens `range` to whole mappings of the kernel's, which might not join their parts again.
@@ -40,6 +40,9 @@ impl AddressSpace {
     /// It fails if the guest has changed a mapping that only loading it again can restore, or has left
     /// many page tables that only that can free.
     pub fn restore(&mut self, snapshot: &mut Snapshot) -> Result<(), Errno> {
+        for span in snapshot.file.iter_mut().flat_map(|file| file.take_sweep()) {
+            self.changed.add(span);
+        }
         if !self.changed.all().is_empty() {
             self.restore_mappings(snapshot)?;
         }
@@ -58,14 +61,14 @@ impl AddressSpace {
             self.drop_pages(range)?;
         }
         self.sandbox.key.open(|| {
-            for (address, bytes) in &snapshot.copied {
+            for (address, bytes) in &snapshot.at_start {
                 // SAFETY: the mappings are as they were when these bytes were read from writable
                 // pages, the key is open, and nothing else uses the guest's memory now.
                 unsafe { serde_fast::copy(bytes.as_ptr(), *address as *mut u8, bytes.len()) };
             }
         });
-        let mut in_files = snapshot.copied_to_files.iter();
-        in_files.try_for_each(|(address, bytes)| self.memory().write(*address, bytes))
+        let mut copied = snapshot.copied.iter();
+        copied.try_for_each(|(pages, copy)| self.memory().copy(*copy, pages.start, pages.len()))
     }
 
     pub(super) fn restore_mappings(&mut self, snapshot: &Snapshot) -> Result<(), Errno> {
@@ -85,7 +88,7 @@ impl AddressSpace {
             snapshot.pieces.within(range).into_iter().for_each(|it| self.pieces.set_apart(it));
         }
         if let (Some(meter), Some(file)) = (&self.meter, &snapshot.file)
-            && changed.all().iter().any(|it| file.spans(&it.range).next().is_some())
+            && changed.all().iter().any(|it| file.has_room_for(&it.range))
         {
             meter.set_held(&file.held);
         }
@@ -106,15 +109,15 @@ impl AddressSpace {
         // A failure can leave a hole.
         mapped.or_else(|errno| self.arena.clear(range).and(Err(errno)))?;
         self.prepare_for_use(range)?;
-        let first = snapshot.sealed.partition_point(|(at, bytes)| at + bytes.len() <= range.start);
-        let sealed = &snapshot.sealed[first..];
-        let sealed = &sealed[..sealed.partition_point(|(at, _)| *at < range.end)];
+        let sealed =
+            &snapshot.sealed[snapshot.sealed.partition_point(|it| it.0.end <= range.start)..];
+        let sealed = &sealed[..sealed.partition_point(|it| it.0.start < range.end)];
         if !sealed.is_empty() {
             self.open(range, READ_WRITE)?;
         }
-        for (address, bytes) in sealed {
-            let (start, end) = (range.start.max(*address), range.end.min(address + bytes.len()));
-            self.memory().write(start, &bytes[start - address..end - address])?;
+        for (pages, copy) in sealed {
+            let part = intersection(pages, range);
+            self.memory().copy(copy + (part.start - pages.start), part.start, part.len())?;
         }
         // Code needs no scan: it has the bytes and the neighbours that it had.
         self.open(range, region.protection)?;

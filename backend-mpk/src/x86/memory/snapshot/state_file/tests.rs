@@ -1,14 +1,17 @@
 //! These need no protection keys.
 
-use std::iter::{empty, once};
+use std::iter::{once, repeat};
 
 use sandgate_core::os::mapping::READ_WRITE;
 
+use super::clutter::REWINDS_FOR_A_SWEEP;
 use super::*;
 use crate::x86::sys::arena::SPAN;
 
 const MIB: usize = 1 << 20;
 const KEPT: u8 = 7;
+/// Every kernel takes it.
+const NO_KEY: u32 = u32::MAX;
 
 /// A guest's memory that is all one span.
 struct State {
@@ -17,10 +20,10 @@ struct State {
     file: StateFile,
 }
 
-/// The pages that a rewind has compared and perhaps copied, and the calls that dropped the others.
-#[derive(Debug, PartialEq)]
+/// The private pages that a rewind has found, and the calls that it has made to drop pages.
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Cost {
-    compared: usize,
+    found_pages: usize,
     drops: usize,
 }
 
@@ -28,14 +31,15 @@ impl State {
     fn new(size: usize, scans: bool) -> Self {
         let arena = Arena::reserve(64 * SPAN).unwrap();
         let range = arena.range().start..arena.range().start + size;
-        let mut file = StateFile::new(&Vec::from_iter(once(range.clone()))).unwrap();
+        let view = range.end..range.end + size;
+        let mut file = StateFile::new(&Vec::from_iter(once(range.clone())), view.clone()).unwrap();
         file.page_map.take_if(|_| !scans);
-        let bytes = vec![KEPT; MIB];
-        range.clone().step_by(MIB).for_each(|address| file.store(address, &bytes).unwrap());
-        file.look_after(range.clone(), empty());
+        file.map_view(&arena).unwrap();
         file.map(&arena, &range).unwrap();
-        // This stands for no key, which every kernel takes.
-        arena.protect(&range, READ_WRITE, u32::MAX).unwrap();
+        arena.protect(&(range.start..view.end), READ_WRITE, NO_KEY).unwrap();
+        // SAFETY: that is the view, which is writable and as long.
+        unsafe { (file.hold(&range) as *mut u8).write_bytes(KEPT, size) };
+        file.look_after(range.clone(), &Regions::default());
         Self { arena, range, file }
     }
 
@@ -45,12 +49,16 @@ impl State {
     }
 
     fn rewind(&mut self) -> Cost {
+        for span in self.file.take_sweep() {
+            self.file.map(&self.arena, &span).unwrap();
+            self.arena.protect(&span, READ_WRITE, NO_KEY).unwrap();
+        }
         let found = self.file.search().unwrap();
-        let compared = bytes_in(&found.private) / PAGE;
+        let found_pages = bytes_in(&found.private) / PAGE;
         // SAFETY: the mapping is as it was, has no key, and is this thread's alone.
         let stale = unsafe { self.file.copy_back(found) };
         stale.iter().for_each(|range| self.arena.advise(range, libc::MADV_DONTNEED).unwrap());
-        Cost { compared, drops: stale.len() }
+        Cost { found_pages, drops: stale.len() }
     }
 
     fn is_as_kept(&mut self) -> bool {
@@ -63,13 +71,14 @@ fn a_rewind_costs_the_same_whatever_the_size_of_the_state() {
     for (size, scans) in [(2 * MIB, true), (100 * MIB, true), (100 * MIB, false)] {
         let mut state = State::new(size, scans);
         let expected = match state.file.page_map {
-            Some(_) => Cost { compared: MIB / PAGE, drops: 0 },
-            None => Cost { compared: 0, drops: 1 },
+            Some(_) => Cost { found_pages: MIB / PAGE, drops: 0 },
+            None => Cost { found_pages: 0, drops: 1 },
         };
-        for _ in 0..3 {
+        let costs = [(); 3].map(|()| {
             state.bytes()[MIB..2 * MIB].fill(0);
-            assert_eq!(state.rewind(), expected);
-        }
+            state.rewind()
+        });
+        assert_eq!(costs, [Cost { drops: 1, ..expected }, expected, expected]);
         assert!(state.is_as_kept());
     }
 }
@@ -77,11 +86,14 @@ fn a_rewind_costs_the_same_whatever_the_size_of_the_state() {
 #[test]
 fn pages_that_earlier_calls_wrote_do_not_pile_up() {
     let mut state = State::new(16 * MIB, true);
-    for start in (0..16 * MIB).step_by(MIB) {
+    // The second time, they are copied back.
+    for start in (0..16 * MIB).step_by(MIB).flat_map(|start| [start; 2]) {
         state.bytes()[start..start + MIB].fill(0);
         let cost = state.rewind();
-        assert!(cost.compared <= 3 * MIB / PAGE && cost.drops <= 1, "{cost:?}");
+        assert!(cost.found_pages <= 3 * MIB / PAGE && cost.drops <= 2, "{cost:?}");
     }
+    (0..=RECENT).for_each(|_| _ = state.rewind());
+    assert_eq!(state.rewind().found_pages, 0);
     assert!(state.is_as_kept());
 }
 
@@ -89,6 +101,20 @@ fn pages_that_earlier_calls_wrote_do_not_pile_up() {
 fn pages_that_were_only_read_are_not_copied_and_go_in_the_end() {
     let mut state = State::new(4 * MIB, true);
     assert!(state.is_as_kept());
-    (0..REWINDS_FOR_A_SWEEP).for_each(|_| assert_eq!(state.rewind().compared, 0));
+    (0..=REWINDS_FOR_A_SWEEP).for_each(|_| assert_eq!(state.rewind().found_pages, 0));
     assert_eq!(state.file.search().unwrap().idle, []);
+}
+
+#[test]
+fn only_tables_that_calls_no_longer_need_lead_to_a_sweep() {
+    let sweeps = |first: Range<usize>, later: Range<usize>| {
+        let (mut clutter, mut written) = (Clutter::default(), once(first).chain(repeat(later)));
+        let mut rewind = || {
+            clutter.note(written.next().as_slice(), &[]);
+            clutter.take_if_due()
+        };
+        (0..4 * REWINDS_FOR_A_SWEEP).filter(|_| rewind()).count()
+    };
+    assert_eq!(sweeps(0..100 * MIB, 0..MIB), 1);
+    assert_eq!(sweeps(0..100 * MIB, 0..100 * MIB), 0);
 }
