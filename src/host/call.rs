@@ -77,11 +77,11 @@ pub fn call_on<K: Caller>(
     let number = slot.calls.load(Relaxed) + 1;
     let grants =
         if function.capabilities == 0 { 0 } else { write_grants(lease, caller, number, outer)? };
-    post(&lease.guest().mailbox, entry, flags, grants, caller)?;
+    let request = write_request(&lease.guest().mailbox, flags, grants, caller)?;
     slot.calls.store(number, Relaxed);
 
     lease.must_discard = true;
-    let output = complete(lease, (number, flags, is_watched), caller, outer)?;
+    let output = complete(lease, (entry, request), (number, flags, is_watched), caller, outer)?;
     lease.must_discard = lease.guest().is_transient;
     Ok(output)
 }
@@ -111,11 +111,11 @@ pub fn encoded_call<R>(
     let (flags, is_watched) = (CallFlags::empty(), outer.is_some() || lease.guest().has_limits);
     let caller = &mut Encoded { request, read };
     lease.must_discard = true;
-    let done = offset_of(function.entry as usize)
-        .and_then(|entry| post(&lease.guest().mailbox, entry, flags, 0, caller))
-        .and_then(|()| {
-            complete(lease, (limits::maintenance_number(), flags, is_watched), caller, outer)
-        });
+    let done = offset_of(function.entry as usize).and_then(|entry| {
+        let request = write_request(&lease.guest().mailbox, flags, 0, caller)?;
+        let number = limits::maintenance_number();
+        complete(lease, (entry, request), (number, flags, is_watched), caller, outer)
+    });
     lease.must_discard = done.is_err();
     done
 }
@@ -157,25 +157,31 @@ pub fn open_reply(mailbox: &Mailbox, len: usize, flags: CallFlags) -> Outcome<Re
     Ok(Receiver::new(mailbox.reader(Payload { offset: 0, len })?, flags))
 }
 
-/// Runs the call that has been posted, and has the caller take its reply.
+/// Posts and runs a call whose request is written, and has the caller take its reply.
 #[inline(always)]
 fn complete<K: Caller>(
     lease: &mut Lease,
+    (entry, request): (usize, Request),
     (number, flags, is_watched): (u64, CallFlags, bool),
     caller: &mut K,
     outer: Option<&Watch>,
 ) -> Outcome<K::Output> {
     // Most calls need no watch and come straight back, and so never leave this frame.
-    let at_once = if is_watched { None } else { lease.guest().resume()? };
+    let at_once = if is_watched {
+        None
+    } else {
+        lease.guest().mailbox.post(ToGuest::Call { entry, request });
+        lease.guest().resume()?
+    };
     let len = match at_once {
         Some(len) => len,
         None => {
             let capabilities = &|visit: Visitor<'_>| caller.capabilities(visit);
-            upcalls::run_to_reply(
-                lease,
-                &ActiveCall { number, flags, is_watched, capabilities },
-                outer,
-            )?
+            let call = &ActiveCall { number, flags, is_watched, capabilities };
+            match is_watched {
+                true => upcalls::run_watched(lease, ToGuest::Call { entry, request }, call, outer)?,
+                false => upcalls::serve_to_reply(lease, call)?,
+            }
         }
     };
     let guest = lease.guest();

@@ -2,7 +2,7 @@
 //! there is nothing to enforce.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use sandgate_core::fault::{Cause, Outcome};
 
@@ -19,6 +19,29 @@ impl Drop for Linked<'_> {
     }
 }
 
+/// Times a guest, by its backend's count if there is one.
+enum Stopwatch {
+    Counted(Duration),
+    Clock(Instant),
+}
+
+impl Stopwatch {
+    #[inline]
+    fn start(guest: &RunningGuest) -> Self {
+        guest.instance.time_run().map_or_else(|| Self::Clock(Instant::now()), Self::Counted)
+    }
+
+    #[inline]
+    fn read(self, guest: &RunningGuest) -> Duration {
+        match self {
+            Self::Counted(start) => {
+                guest.instance.time_run().and_then(|now| now.checked_sub(start)).unwrap_or(Duration::MAX)
+            }
+            Self::Clock(start) => start.elapsed(),
+        }
+    }
+}
+
 /// Runs `work` as call number `call`. A stop of `outer` also stops it.
 pub fn watch<T>(
     lease: &mut Lease,
@@ -27,7 +50,7 @@ pub fn watch<T>(
     work: impl FnOnce(&mut Lease) -> Outcome<T>,
 ) -> Outcome<T> {
     let (watch, settings) = (&lease.slot().watch, &lease.owner().settings);
-    let started = settings.memory_limit.map(|_| Instant::now());
+    let stopwatch = settings.memory_limit.map(|_| Stopwatch::start(lease.guest()));
     watch.begin(call, settings)?;
     let link = outer.map(|outer| Linked(outer, outer.set_inner(Some(watch))));
     let done = work(lease);
@@ -38,7 +61,10 @@ pub fn watch<T>(
             Err(Box::new(Cause { stderr: cause.stderr, refusals: cause.refusals, ..*stop_cause }))
         }
         (Some(stop_cause), Ok(_)) => Err(stop_cause),
-        (None, Ok(value)) => watch.check_memory(started, settings).map_or(Ok(value), Err),
+        (None, Ok(value)) => {
+            let took = stopwatch.map(|stopwatch| stopwatch.read(lease.guest()));
+            watch.check_memory(took, settings).map_or(Ok(value), Err)
+        }
         (None, Err(cause)) => Err(cause),
     }
 }

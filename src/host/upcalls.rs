@@ -24,26 +24,24 @@ pub struct ActiveCall<'a> {
     pub capabilities: Capabilities<'a>,
 }
 
-/// Runs a call to its reply, and returns the length of that. A watched call starts here. Another
-/// has run before, and has come back with a request.
+/// Posts `message`, runs that call under its limits, and returns the length of its reply.
 #[inline(never)]
-pub fn run_to_reply(
+pub fn run_watched(
     lease: &mut Lease,
+    message: ToGuest,
     call: &ActiveCall<'_>,
     outer: Option<&Watch>,
 ) -> Outcome<usize> {
-    if call.is_watched { run_watched(lease, call, outer) } else { serve_to_reply(lease, call) }
-}
-
-#[inline(never)]
-fn run_watched(lease: &mut Lease, call: &ActiveCall<'_>, outer: Option<&Watch>) -> Outcome<usize> {
     limits::watch(lease, call.number, outer, |lease| {
+        // Only now, or a worker that spins would take the header's cache line back meanwhile.
+        lease.guest().mailbox.post(message);
         lease.guest().resume()?.map_or_else(|| serve_to_reply(lease, call), Ok)
     })
 }
 
+/// Goes on with a call that has come back with a request, and returns the length of its reply.
 #[inline(never)]
-fn serve_to_reply(lease: &mut Lease, call: &ActiveCall<'_>) -> Outcome<usize> {
+pub fn serve_to_reply(lease: &mut Lease, call: &ActiveCall<'_>) -> Outcome<usize> {
     match serve_requests(lease, call)? {
         ToHost::Reply { len } => Ok(len),
         other => Err(out_of_turn(other)),

@@ -3,7 +3,7 @@
 //! A call only announces its start and end in an atomic. The watchdog times a call from when it
 //! first sees it, so a timeout is never early, and is late by at most two ticks.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::*};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -11,11 +11,15 @@ use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::host::Control;
 use sandgate_core::os::lock;
 
-use super::watchdog::{self, SHORTEST_TICK};
+use super::watchdog;
 use crate::settings::Settings;
 
 /// Set in [`Watch::call`] once the call has been stopped.
 const STOPPED: u64 = 1 << 63;
+/// What a shorter call has allocated is left for the next tick to see.
+const SHORT_CALL: Duration = Duration::from_micros(250);
+/// How many ticks a slot stays in use after a call, so that the next need not wake the watchdog.
+const LINGERING_TICKS: u8 = 16;
 
 /// The means to stop whatever runs in one slot.
 #[derive(Default)]
@@ -26,6 +30,8 @@ pub struct Watch {
     is_ticked: AtomicBool,
     /// Whether a call has begun since the last tick.
     was_used: AtomicBool,
+    /// Counts down from the last tick that saw a call.
+    ticks_left: AtomicU8,
     in_callback: AtomicBool,
     nanoseconds_in_callbacks: AtomicU64,
     state: Mutex<State>,
@@ -118,7 +124,14 @@ impl Watch {
     /// Enforces the limits. Returns false if the slot is out of use; its next call asks for ticks again.
     pub(super) fn tick(&self, settings: &Settings) -> bool {
         let was_used = self.was_used.swap(false, SeqCst);
-        if self.enforce(settings) || was_used {
+        let left = self.ticks_left.load(Relaxed);
+        // The first tick after a call has seen all of it, so later ones have nothing to measure.
+        let is_lingering =
+            !was_used && (1..LINGERING_TICKS).contains(&left) && self.call.load(SeqCst) == 0;
+        let is_active = (!is_lingering && self.enforce(settings)) || was_used;
+        let left = if is_active { LINGERING_TICKS } else { left.saturating_sub(1) };
+        self.ticks_left.store(left, Relaxed);
+        if left != 0 {
             return true;
         }
         self.is_ticked.store(false, SeqCst);
@@ -165,14 +178,10 @@ impl Watch {
         is_running
     }
 
-    /// Samples the memory of a call that has just ended, unless it was too short for a tick to see.
+    /// Samples the memory of a call that has just ended, unless it `took` only a moment.
     #[inline]
-    pub fn check_memory(
-        &self,
-        started: Option<Instant>,
-        settings: &Settings,
-    ) -> Option<Box<Cause>> {
-        started.filter(|started| started.elapsed() >= SHORTEST_TICK / 4)?;
+    pub fn check_memory(&self, took: Option<Duration>, settings: &Settings) -> Option<Box<Cause>> {
+        took.filter(|took| *took >= SHORT_CALL)?;
         let mut state = lock(&self.state);
         // A tick may have come first, and a guest that it has ended has no memory left to measure.
         state.stop_cause.take().or_else(|| over_memory_limit(state.control.as_deref()?, settings))
@@ -222,7 +231,7 @@ mod tests {
         let watch = Watch::default();
         watch.attach(Some(Arc::new(Greedy::default())));
         watch.tick(&settings);
-        let cause = watch.check_memory(Some(Instant::now() - SHORTEST_TICK), &settings);
+        let cause = watch.check_memory(Some(SHORT_CALL), &settings);
         assert_eq!(cause.map(|cause| cause.kind), Some(FaultKind::OutOfMemory));
     }
 }

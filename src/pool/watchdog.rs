@@ -15,7 +15,7 @@ use sandgate_core::os::{lock, threads};
 use super::watch::Watch;
 use crate::settings::Settings;
 
-pub const SHORTEST_TICK: Duration = Duration::from_millis(1);
+const SHORTEST_TICK: Duration = Duration::from_millis(1);
 const LONGEST_TICK: Duration = Duration::from_millis(20);
 /// How often idle guests are looked at. Their other threads may be allocating.
 const IDLE_TICK: Duration = Duration::from_millis(100);

@@ -4,6 +4,7 @@
 #[macro_use]
 mod harness;
 
+mod affinity;
 mod arguments;
 #[cfg(feature = "async")]
 mod async_host;

@@ -14,6 +14,7 @@ use sandgate_core::host::Config;
 use sandgate_core::os::{image, maps};
 
 use super::credentials::Credentials;
+use super::session;
 use crate::protocol::server::SERVER_SOCKET_VARIABLE;
 use crate::sys::process;
 
@@ -91,7 +92,10 @@ fn spawn(
         actions.add_dup2(descriptor.as_raw_fd(), *number)?;
     }
     actions.add_open(libc::STDIN_FILENO, c"/dev/null", OFlag::O_RDONLY, Mode::empty())?;
-    // In a session of its own, the terminal's Ctrl-C does not reach it.
-    attributes.set_flags(PosixSpawnFlags::from_bits_retain(libc::POSIX_SPAWN_SETSID as _))?;
+    // Either way, a signal to the host's group does not reach it.
+    attributes.set_flags(match session::may_be_shared() {
+        true => PosixSpawnFlags::POSIX_SPAWN_SETPGROUP,
+        false => PosixSpawnFlags::from_bits_retain(libc::POSIX_SPAWN_SETSID as _),
+    })?;
     Ok(posix_spawn(PROGRAM, &actions, &attributes, arguments, environment)?)
 }

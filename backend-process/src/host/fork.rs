@@ -6,12 +6,14 @@ use std::os::unix::net::UnixStream;
 use nix::unistd::{ForkResult, Pid, fork};
 use sandgate_core::host::{Config, without_copies};
 
+use super::session;
 use crate::fork::streams;
 use crate::options::Origin;
 use crate::server;
 use crate::sys::c_stdio;
 
 pub fn fork_server(config: &Config, socket: UnixStream, origin: Origin) -> io::Result<Pid> {
+    let shares_session = session::may_be_shared();
     let forked = streams::with_locks(Some(config.name), || {
         flush_c_streams(origin);
         // SAFETY: the child never returns from this function, and glibc's `fork` leaves the
@@ -21,7 +23,7 @@ pub fn fork_server(config: &Config, socket: UnixStream, origin: Origin) -> io::R
     match forked {
         // SAFETY: this is the child, which has started no thread.
         ForkResult::Child => unsafe {
-            server::run_forked(socket, &config.policy.environment, origin)
+            server::run_forked(socket, &config.policy.environment, origin, shares_session)
         },
         ForkResult::Parent { child } => Ok(child),
     }

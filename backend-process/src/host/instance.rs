@@ -17,22 +17,28 @@ use sandgate_core::policy::Switches;
 use sandgate_core::protocol::mailbox::{self, FIRST_VIEW};
 use sandgate_core::protocol::{Mailbox, ToGuest, ToHost};
 
+use super::affinity::{Affinity, Place};
+use super::crowding::{CROWDING, MICROSECOND, cpu, now};
 use super::launch::ServerHandle;
 use super::memory_usage::MemorySampler;
 use super::output::OutputRelay;
 use super::servers::Servers;
+use super::pacing::Pacer;
 use super::worker_process::WorkerProcess;
 use crate::options::Origin;
 use crate::protocol::server::{ServerRequest, TEMP_DIR_OVERRUN};
 use crate::protocol::{RefusalReader, WorkerStatus};
 use crate::sys;
 use crate::transport::ipc::{IpcChannel, IpcListener};
-use crate::transport::spin::Spinner;
 use crate::transport::turn;
+use crate::transport::waiting::{Waiting, spin_briefly};
 use crate::wait::{self, RESPONSE_TIMEOUT};
 
 /// A worker that is killed cannot say so. The host looks this often during a long call.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// After this long in one turn, the scheduler may move a worker. A timer that is due before the
+/// kernel's next tick would cost more to set.
+const LONGEST_PIN: Duration = Duration::from_millis(5);
 /// A worker records its termination before it walks its stack, which may never finish.
 const BACKTRACE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -45,7 +51,8 @@ pub struct WorkerInstance {
     socket: UnixStream,
     relay: OutputRelay,
     channel: Option<IpcChannel>,
-    spinner: Spinner,
+    pacer: Pacer,
+    affinity: Affinity,
     backtraces: bool,
     is_hostile: bool,
     /// Whether it may change something outside itself, whatever its status says.
@@ -118,15 +125,17 @@ impl WorkerInstance {
         let descriptors = [file.as_fd(), theirs.as_fd(), output.as_fd()];
         let process = fork(Birthright { mailbox_size: size, ipc_name, descriptors })?;
         drop((file, theirs, output));
+        let process = Arc::new(process);
         let mut worker = Self {
-            process: Arc::new(process),
+            affinity: Affinity::new(server.info.may_pin.then(|| Arc::clone(&process))),
+            process,
             server: Arc::clone(server),
             refusals: GuestRefusals::new(&config.refusals),
             refusal_reader: RefusalReader::default(),
             socket,
             relay,
             channel: None,
-            spinner: Spinner::new(),
+            pacer: Pacer::new(&CROWDING),
             backtraces: config.guest.backtraces,
             is_hostile: options.hostile,
             has_reach: has_network
@@ -160,10 +169,8 @@ impl WorkerInstance {
 
     /// No timeout of the sandbox's covers this wait.
     fn wait_until_ready(&mut self, mailbox: &Mailbox) -> Outcome<()> {
-        let mut answered = self.spinner.spin(mailbox.turn(), turn::HOST);
-        let mut relay = Ok(());
-        let is_over = answered
-            || wait::retry(RESPONSE_TIMEOUT, |_| {
+        let (mut answered, mut relay) = (false, Ok(()));
+        let is_over = wait::retry(RESPONSE_TIMEOUT, |_| {
                 // The guest's fork handlers may be running.
                 relay = self.start_relay_if_needed(mailbox);
                 self.receive_refusals(mailbox);
@@ -178,10 +185,38 @@ impl WorkerInstance {
         self.take_answer(mailbox, answered)
     }
 
+    /// Gives the worker a turn. Returns false if it has ended without passing that back.
     #[inline]
-    fn wait(&mut self, mailbox: &Mailbox) -> Outcome<()> {
-        let answered = self.spinner.spin(mailbox.turn(), turn::HOST) || self.sleep(mailbox)?;
-        self.take_answer(mailbox, answered)
+    fn exchange_turns(&mut self, mailbox: &Mailbox) -> Outcome<bool> {
+        let word = mailbox.turn();
+        if !self.pacer.is_spinning() || turn::is_other_asleep(word) {
+            let pin = &WorkerStatus::of(mailbox).pin;
+            let waiting = self.pacer.choose(now(), cpu(), |place| self.affinity.put(place, pin));
+            turn::pass_with_note(word, turn::WORKER, waiting as u32);
+            return self.wait(mailbox, waiting);
+        }
+        turn::pass_with_note(word, turn::WORKER, Waiting::Spin as u32);
+        if self.pacer.may_skip_clock() && spin_briefly(word, turn::HOST) {
+            return Ok(true);
+        }
+        self.pacer.goes_on_spinning(now());
+        self.wait(mailbox, Waiting::Spin)
+    }
+
+    fn wait(&mut self, mailbox: &Mailbox, waiting: Waiting) -> Outcome<bool> {
+        let is_prompt = waiting.stay_awake(mailbox.turn(), turn::HOST);
+        match (waiting, is_prompt) {
+            (Waiting::Spin, true) => {
+                self.pacer.has_spun(now());
+                return Ok(true);
+            }
+            (Waiting::Yield, false) => self.pacer.has_yielded_in_vain(now(), cpu()),
+            _ => {}
+        }
+        let answered = is_prompt || self.sleep(mailbox)?;
+        let took = u64::from(turn::note(mailbox.turn())) * MICROSECOND;
+        self.pacer.review(waiting, took, now(), cpu());
+        Ok(answered)
     }
 
     #[inline]
@@ -219,11 +254,20 @@ impl WorkerInstance {
 
     /// Returns false if the worker has ended without passing the turn.
     fn sleep(&mut self, mailbox: &Mailbox) -> Outcome<bool> {
+        let (start, pin) = (Instant::now(), &WorkerStatus::of(mailbox).pin);
         let mut polled: Option<Instant> = None;
         loop {
             self.start_relay_if_needed(mailbox)?;
             self.receive_refusals(mailbox);
-            if turn::sleep(mailbox.turn(), turn::HOST, Some(POLL_INTERVAL)) {
+            let is_asked = pin.is_asked();
+            if is_asked {
+                self.pacer.guest_needs_cpus(now());
+            }
+            if is_asked || start.elapsed() >= LONGEST_PIN {
+                self.affinity.put(Place::Anywhere, pin);
+            }
+            let timeout = if self.affinity.is_pinned() { LONGEST_PIN } else { POLL_INTERVAL };
+            if turn::sleep(mailbox.turn(), turn::HOST, Some(timeout)) {
                 return Ok(true);
             }
             if self.has_terminated(mailbox) {
@@ -278,6 +322,8 @@ impl WorkerInstance {
             Err(error) => return Ok(Err(error)),
             Ok(()) => {}
         }
+        // Its child would inherit a pin.
+        self.affinity.put(Place::Anywhere, &WorkerStatus::of(mailbox).pin);
         mailbox.post(ToGuest::Fork);
         turn::pass(mailbox.turn(), turn::WORKER);
         self.wait_until_ready(mailbox)?;
@@ -319,8 +365,12 @@ impl Instance for WorkerInstance {
             let answered = channel.send(mailbox).and_then(|()| channel.receive(mailbox)).is_some();
             return self.take_answer(mailbox, answered);
         }
-        turn::pass(mailbox.turn(), turn::WORKER);
-        self.wait(mailbox)
+        let answered = self.exchange_turns(mailbox)?;
+        self.take_answer(mailbox, answered)
+    }
+
+    fn time_run(&self) -> Option<Duration> {
+        self.channel.is_none().then(|| self.pacer.time_run())
     }
 
     fn rewind(&mut self, _: &Mailbox) -> bool {
@@ -375,6 +425,8 @@ impl Instance for WorkerInstance {
 
 impl Drop for WorkerInstance {
     fn drop(&mut self) {
+        // Ending takes it a while, for which this thread's CPU is free and its caller's may not be.
+        self.affinity.bring_along(cpu());
         self.process.terminate();
     }
 }

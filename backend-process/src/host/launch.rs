@@ -9,7 +9,7 @@ use std::{io, thread};
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::host::Config;
 use sandgate_core::os::process::is_privileged_start;
-use sandgate_core::os::{image, mapping, threads};
+use sandgate_core::os::{cpus, image, mapping, threads};
 
 use super::connection::ServerConnection;
 use super::credentials::Credentials;
@@ -52,7 +52,7 @@ impl ServerHandle {
             (LOAD_TIMEOUT, "reach the fork server, which may have failed to load a library")
         };
         loop {
-            let mut server = Self::start(config, options)?;
+            let mut server = cpus::unpinned(|| Self::start(config, options))?;
             let error = match server.connection.request(&server_config(config, options), &[], limit)
             {
                 Ok((HandshakeReply::Ok(info), _)) => {

@@ -3,6 +3,7 @@
 mod required_calls;
 mod credentials;
 mod connection;
+mod session;
 mod exec;
 #[allow(unsafe_code)] // forks the host
 mod fork;
@@ -13,6 +14,9 @@ mod worker_socket;
 mod output_copies;
 mod output;
 mod worker_process;
+mod affinity;
+mod crowding;
+mod pacing;
 mod instance;
 mod template;
 mod backend;

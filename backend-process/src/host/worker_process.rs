@@ -69,6 +69,11 @@ impl WorkerProcess {
         }
     }
 
+    /// Its id, unless another process may have that by now.
+    pub fn live_id(&self) -> Option<Pid> {
+        (self.pidfd.is_some() && !self.has_exited()).then(|| Pid::from_raw(self.id.pid))
+    }
+
     /// Returns once the worker has gone, so that it can write to nothing any more. One that is
     /// stuck in the kernel is left there: it has been killed, and runs no further instruction.
     pub fn terminate(&self) {

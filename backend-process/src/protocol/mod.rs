@@ -3,6 +3,7 @@
 #[allow(unsafe_code)] // reads the program's note segments
 mod fingerprint;
 pub mod server;
+mod pin;
 #[allow(unsafe_code)] // promises that the status is all atomics
 mod status;
 pub mod output;
@@ -10,5 +11,6 @@ mod refusals;
 pub mod broker;
 
 pub use fingerprint::fingerprint;
+pub use pin::PinState;
 pub use refusals::RefusalReader;
 pub use status::WorkerStatus;

@@ -36,6 +36,8 @@ pub struct ServerInfo {
     pub code: Vec<CodeRange>,
     /// Whether Landlock stands behind a worker's filter.
     pub has_landlock: bool,
+    /// Whether the host may set a worker's affinity.
+    pub may_pin: bool,
     /// What holds its guests' own `/tmp`, if they have one.
     pub temp_storage: Option<TempStorage>,
 }

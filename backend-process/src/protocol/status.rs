@@ -7,6 +7,7 @@ use sandgate_core::fault::{Access, Crash, Termination};
 use sandgate_core::os::mapping::Atomics;
 use sandgate_core::protocol::{Mailbox, StderrTail};
 
+use super::pin::PinState;
 use super::refusals::RefusalQueue;
 
 /// It lies in the mailbox. Writing it neither allocates nor locks, so a signal handler may.
@@ -17,13 +18,15 @@ pub struct WorkerStatus {
     pub needs_relay: AtomicU32,
     /// Not 0 once it may have a file: from its template, or by a call on a path.
     pub has_files: AtomicU32,
+    /// Whether it has all its CPUs.
+    pub pin: PinState,
     /// What it last wrote to stderr.
     pub stderr: StderrTail,
     /// What it was refused.
     pub refusals: RefusalQueue,
 }
 
-// SAFETY: its fields, and those of a `Ring` and a `RefusalQueue`, are atomic integers.
+// SAFETY: its fields, and those of a `PinState`, a `Ring` and a `RefusalQueue`, are atomic integers.
 unsafe impl Atomics for WorkerStatus {}
 
 const ACCESSES: [Access; 4] = [Access::Read, Access::Write, Access::Execute, Access::Unknown];

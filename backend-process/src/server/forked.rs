@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 
-use nix::unistd::setsid;
+use nix::unistd::{Pid, setpgid, setsid};
 use sandgate_core::os::mapping::Mapping;
 use sandgate_core::os::maps;
 use sandgate_core::os::memfd::FILE_NAME;
@@ -26,12 +26,13 @@ pub unsafe fn run_forked(
     socket: UnixStream,
     environment: &[(OsString, OsString)],
     origin: Origin,
+    shares_session: bool,
 ) -> ! {
     skip_inherited_exit_handlers();
     become_guest_image();
     // Output that the host could not flush goes nowhere from here.
     stdio::discard_output();
-    let _ = setsid();
+    let _ = if shares_session { setpgid(Pid::this(), Pid::this()) } else { setsid().map(drop) };
     c_stdio::try_flush_stdout();
     // SAFETY: no other thread can read the environment, and this one never returns to the code that
     // owns the descriptors and mappings that are taken away.

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::parent_id;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::sys::prctl::set_pdeathsig;
@@ -72,12 +73,17 @@ fn prepare(
         signals::open_signalfd().map_err(|error| format!("cannot watch the host: {error}"))?;
     let descriptors = lockdown::limit_descriptors(&[socket.as_raw_fd(), signalfd.as_raw_fd()])?;
     let landlock = lockdown::confine_server(&config)?;
-    let fatal_calls = seccomp::fatal_among(OPTIONAL_CALLS.iter().copied())
-        .map_err(|error| format!("cannot find out what the seccomp filter allows: {error}"))?;
+    let fatal_calls =
+        seccomp::fatal_among([OPTIONAL_CALLS, &[libc::SYS_sched_setaffinity]].concat())
+            .map_err(|error| format!("cannot find out what the seccomp filter allows: {error}"))?;
     // A constructor may have changed it.
     config.policy.umask = umask();
     let temp_storage = config.policy.temp_bytes.map(|_| TempDir::storage());
-    let info = ServerInfo { code, has_landlock: landlock.is_some(), temp_storage };
+    // In a pid namespace of its own, it sees no parent, and its workers' ids are not the host's.
+    let may_pin = parent_id() == config.host_id as u32
+        && !fatal_calls.contains(&libc::SYS_sched_setaffinity)
+        && worker::notices_new_threads();
+    let info = ServerInfo { code, has_landlock: landlock.is_some(), may_pin, temp_storage };
     let (host_id, pidfds) = (config.host_id, config.pidfds);
     let (worker, filter, stack) = prepare_workers(config, descriptors)
         .map_err(|error| format!("cannot map the guest's stack: {error}"))?;

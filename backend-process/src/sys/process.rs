@@ -106,3 +106,11 @@ pub fn exit_worker(code: i32) -> ! {
         let _ = unsafe { syscall::marked(libc::SYS_exit_group, [code as usize]) };
     }
 }
+
+/// The major and the minor version of the glibc that is running.
+pub fn glibc_version() -> Option<(u32, u32)> {
+    // SAFETY: glibc returns a constant C string.
+    let text = unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) };
+    let mut numbers = text.to_str().ok()?.split('.').map(|number| number.parse().ok());
+    numbers.next()?.zip(numbers.next()?)
+}

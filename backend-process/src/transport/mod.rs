@@ -3,7 +3,7 @@
 
 pub mod framing;
 pub mod turn;
-pub mod spin;
+pub mod waiting;
 #[cfg(feature = "ipc-channel")]
 pub mod ipc;
 #[cfg(not(feature = "ipc-channel"))]

@@ -2,6 +2,7 @@
 //!
 //! The word says whose turn it is. A side that is about to sleep sets `SLEEPING` in it, and the
 //! side that passes the turn swaps the word, and so learns whether it has to wake the other.
+//! The remaining bits carry a note about waiting, on which only speed depends.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
@@ -12,6 +13,7 @@ use crate::sys::futex;
 pub const HOST: u32 = 0;
 pub const WORKER: u32 = 1;
 const SLEEPING: u32 = 2;
+const NOTE_SHIFT: u32 = 2;
 
 /// A word that threads can sleep on. The tests' model checker supplies another.
 pub trait FutexWord {
@@ -50,9 +52,27 @@ impl FutexWord for AtomicU32 {
 /// Gives the turn to `side`.
 #[inline]
 pub fn pass(word: &impl FutexWord, side: u32) {
-    if word.swap(side) & SLEEPING != 0 {
+    pass_with_note(word, side, 0);
+}
+
+/// Like [`pass`]. A `note` that is too large arrives as the largest that fits.
+#[inline]
+pub fn pass_with_note(word: &impl FutexWord, side: u32, note: u32) {
+    if word.swap(side | note.min(u32::MAX >> NOTE_SHIFT) << NOTE_SHIFT) & SLEEPING != 0 {
         word.wake();
     }
+}
+
+/// What came with the turn.
+#[inline]
+pub fn note(word: &impl FutexWord) -> u32 {
+    word.load() >> NOTE_SHIFT
+}
+
+/// For the side that has the turn.
+#[inline]
+pub fn is_other_asleep(word: &impl FutexWord) -> bool {
+    word.load() & SLEEPING != 0
 }
 
 #[inline]
@@ -69,16 +89,17 @@ pub fn sleep(word: &impl FutexWord, side: u32, timeout: Option<Duration>) -> boo
     has_turn(word.load(), side)
 }
 
-/// In a worker: wakes the host without passing the turn, and gives it a moment. Returns false at
-/// once if the host is not waiting for this word.
+/// In a worker: wakes the host without passing the turn. Returns false if the host is not waiting
+/// for this word.
+pub fn wake_host(word: &impl FutexWord) -> bool {
+    has_turn(word.load(), WORKER).then(|| word.wake()).is_some()
+}
+
+/// Like [`wake_host`], and gives it a moment.
 pub fn nudge_host(word: &impl FutexWord) -> bool {
-    let value = word.load();
-    if has_turn(value, WORKER) {
-        word.wake();
-        // Not on `word`, where two threads that nudge would wake each other.
-        futex::wait(&AtomicU32::new(0), 0, Some(Duration::from_micros(50)));
-    }
-    has_turn(value, WORKER)
+    // Not on `word`, where two threads that nudge would wake each other.
+    let pause = || futex::wait(&AtomicU32::new(0), 0, Some(Duration::from_micros(50)));
+    wake_host(word).then(pause).is_some()
 }
 
 #[cfg(test)]

@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::os::fd::AsFd;
+use std::sync::atomic::AtomicU32;
+use std::time::Instant;
 
 use nix::sys::socket::MsgFlags;
 use sandgate_core::guest::{self, HostLink};
@@ -14,19 +16,15 @@ use super::state::WORKER;
 use super::{output, template};
 use crate::sys;
 use crate::transport::ipc::IpcChannel;
-use crate::transport::spin::Spinner;
 use crate::transport::turn;
+use crate::transport::waiting::Waiting;
 
 thread_local! {
     /// The mailbox that came from the host. Only `start` sets it.
     pub(super) static MAILBOX: Cell<Option<&'static Mailbox>> = const { Cell::new(None) };
     pub(super) static CHANNEL: Cell<Option<&'static IpcChannel>> = const { Cell::new(None) };
-    static SPINNER: Spinner = Spinner::new();
-}
-
-/// Call it before the filter is in place, which would trap the spinner's question about processors.
-pub(super) fn prepare_spinner() {
-    SPINNER.with(|_| ());
+    /// How the host has said to wait after this turn, and when the turn began if it wants to know.
+    static THIS_TURN: Cell<(Waiting, Option<Instant>)> = const { Cell::new((Waiting::Sleep, None)) };
 }
 
 pub(super) fn serve_calls() {
@@ -45,12 +43,7 @@ impl HostLink for WorkerLink {
         loop {
             match CHANNEL.get() {
                 Some(channel) => exchange_through(channel, mailbox).unwrap_or_else(|| Self::quit()),
-                None => {
-                    turn::pass(mailbox.turn(), turn::HOST);
-                    if !SPINNER.with(|spinner| spinner.spin(mailbox.turn(), turn::WORKER)) {
-                        while !turn::sleep(mailbox.turn(), turn::WORKER, None) {}
-                    }
-                }
+                None => exchange_turns(mailbox.turn()),
             }
             let address = match mailbox.message_from_host() {
                 Some(ToGuest::Map { size, writable }) => map(with_guard(size), writable),
@@ -70,6 +63,19 @@ impl HostLink for WorkerLink {
             mailbox.post(ToHost::Mapped(address));
         }
     }
+}
+
+/// The note to the host is how many microseconds this turn took.
+#[inline]
+fn exchange_turns(word: &AtomicU32) {
+    let (waiting, start) = THIS_TURN.get();
+    let micros = start.map_or(0, |start| start.elapsed().as_micros());
+    turn::pass_with_note(word, turn::HOST, micros.try_into().unwrap_or(u32::MAX));
+    if !waiting.stay_awake(word, turn::WORKER) {
+        while !turn::sleep(word, turn::WORKER, None) {}
+    }
+    let waiting = Waiting::from_note(turn::note(word));
+    THIS_TURN.set((waiting, (waiting != Waiting::Spin).then(Instant::now)));
 }
 
 fn exchange_through(channel: &IpcChannel, mailbox: &Mailbox) -> Option<()> {

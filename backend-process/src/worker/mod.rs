@@ -30,5 +30,6 @@ pub use offspring::LONGEST_OFFSPRING_FILTER;
 pub use start::{FromHost, FromServer, TemplateRules, become_worker};
 #[cfg(test)]
 pub use state::insert_id;
+pub use output::notices_new_threads;
 pub use state::{OWN_ID, STACK_GUARD, WorkerConfig};
 pub use supervisor::Supervisor;

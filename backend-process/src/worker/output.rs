@@ -127,6 +127,11 @@ pub fn precedes_a_thread(call: &Syscall) -> bool {
         || (call.number == libc::SYS_rt_sigprocmask && how as i32 == libc::SIG_BLOCK && set != 0)
 }
 
+/// Whether this glibc makes such a call at all.
+pub fn notices_new_threads() -> bool {
+    crate::sys::process::glibc_version().is_some_and(|version| version >= (2, 32))
+}
+
 /// Carries out a call on stdout or stderr.
 pub fn forward(worker: &WorkerGlobals, call: &Syscall) -> Result<usize, Errno> {
     let relay = &mut Relay::lock(worker);

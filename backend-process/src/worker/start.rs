@@ -116,7 +116,6 @@ fn set_up(from_server: FromServer, from_host: FromHost) -> io::Result<()> {
         turn: mailbox.turn(),
         id: getpid().as_raw().into(),
     });
-    link::prepare_spinner();
     signals::start_in_worker(worker).map_err(io::Error::from_raw_os_error)?;
     match stack.switch_to(enter_guest)? {}
 }

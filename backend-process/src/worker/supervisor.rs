@@ -127,6 +127,7 @@ fn serve_syscall(
     if output::precedes_a_thread(call) {
         output::ask_for_relay(worker);
     }
+    worker.unpin_for(call);
     if let Some(result) = worker.serve_in_table(call) {
         return Some(result.map_err(Into::into));
     }

@@ -53,6 +53,12 @@ pub trait Instance: Send {
     /// Gives the guest the turn, and returns when it has posted a message or has ended.
     fn run(&mut self, mailbox: &Mailbox) -> Outcome<()>;
 
+    /// About how long all its turns have taken, if the backend keeps count. Asking is cheaper than
+    /// reading the clock, and the answer leaves out short waits for a CPU.
+    fn time_run(&self) -> Option<std::time::Duration> {
+        None
+    }
+
     /// Runs the guest again for as long as `answer` posts an answer to its message and returns true.
     ///
     /// A backend that switches stacks overrides this. Staying in one frame keeps the processor's

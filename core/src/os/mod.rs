@@ -24,12 +24,13 @@ pub mod maps;
 #[allow(unsafe_code)] // reads the loader's tables
 pub mod image;
 pub mod stdio;
-#[allow(unsafe_code)] // starts threads without std
-pub mod threads;
 #[allow(unsafe_code)] // starts a child that shares memory
 pub mod probe;
 #[allow(unsafe_code)] // installs filters, and tries arbitrary calls behind one
 pub mod seccomp;
+pub mod cpus;
+#[allow(unsafe_code)] // starts threads without std
+pub mod threads;
 #[allow(unsafe_code, reason = "mounts in a child that shares memory")]
 pub mod tmpfs;
 #[allow(unsafe_code, reason = "commands of `fcntl` that no crate wraps")]

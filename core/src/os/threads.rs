@@ -13,6 +13,7 @@ use std::{env, io, ptr};
 
 use nix::time::{ClockId, ClockNanosleepFlags, clock_nanosleep};
 
+use super::cpus::unpinned;
 use super::signals::without_signals;
 
 /// As for std's threads.
@@ -69,7 +70,7 @@ pub fn spawn_with_stack(
         let _ = panic::catch_unwind(AssertUnwindSafe(work));
         theirs.store(true, Release);
     };
-    Ok(Thread { id: without_signals(|| create(stack, main))?, is_finished })
+    Ok(Thread { id: unpinned(|| without_signals(|| create(stack, main)))?, is_finished })
 }
 
 fn create<F: FnOnce() + Send + 'static>(stack: usize, main: F) -> io::Result<libc::pthread_t> {

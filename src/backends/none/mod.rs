@@ -9,6 +9,7 @@ use std::thread::Builder;
 
 use sandgate_core::fault::{Cause, Location, Outcome, Termination};
 use sandgate_core::host::{Backend, Config, Control, Instance, SharedMemory, Template, diagnose};
+use sandgate_core::os::cpus;
 use sandgate_core::os::mapping::{Mapping, page_size};
 use sandgate_core::os::signals::without_signals;
 use sandgate_core::protocol::mailbox::{self, FIRST_VIEW, Mailbox};
@@ -31,7 +32,8 @@ impl Backend for Unprotected {
         let (mut hosts_turn, guests_turn) = Turn::pair();
         let builder = Builder::new().name("sandgate guest".into()).stack_size(self.0.stack_size);
         // One of std's threads, so that a stack overflow is reported as it is outside a sandbox.
-        without_signals(|| builder.spawn(move || guest::run_call_loop(&theirs, guests_turn)))
+        let run = move || guest::run_call_loop(&theirs, guests_turn);
+        cpus::unpinned(|| without_signals(|| builder.spawn(run)))
             .map_err(|error| Cause::unavailable("start the guest's thread", error))?;
         hosts_turn.run(&mailbox)?;
         Ok((mailbox, Box::new(hosts_turn)))
