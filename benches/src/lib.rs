@@ -14,6 +14,7 @@ mod sections;
 mod system;
 mod table;
 mod target;
+mod wasmtime;
 
 use std::os::unix::process::CommandExt;
 use std::{env, process};

@@ -13,11 +13,13 @@ use crate::plot::Style;
 use crate::run::Run;
 use crate::table::{Row, Table, Unit};
 use crate::target::Limit::AtMost;
+use crate::wasmtime::{self, Wasmtime};
 
 const COPY: &str = "copy of rows";
 
 pub fn run(run: &mut Run) {
     let peers = Peers::start();
+    let wasmtime = Wasmtime::start();
     let files = run.options.images.as_deref().map_or_else(generate, read_folder);
     // A big folder gets fewer rounds for each file.
     let pace = run.pace((404 / files.len().max(1)).clamp(5, 101), 2000);
@@ -36,6 +38,7 @@ pub fn run(run: &mut Run) {
         let mut contenders = vec![decoding(DIRECT, bodies::decode_rows)];
         contenders.extend(guests::contenders(|name, guest| decoding(name, guest.decode_rows)));
         contenders.push(Contender::checked(COPY, |_| expected.clone(), |rows| rows == expected));
+        contenders.extend(wasmtime.as_ref().map(|it| it.contender(file, expected)));
         let others = peers.contenders(
             |round| Work::DecodeRows(file.get(round).to_vec().into()),
             |answer| matches!(answer, Answer::Rows(Ok(rows)) if rows.iter().map(|row| &**row).eq(expected)),
@@ -50,7 +53,8 @@ pub fn run(run: &mut Run) {
     for (route, limit) in routes.into_iter().zip([1.02, 1.03, 1.08]) {
         run.target(&format!("{route} ÷ direct"), mean(route), AtMost(limit));
     }
-    let means = routes.into_iter().chain(peers::NAMES).map(|name| (name, mean(name)));
+    let means = routes.into_iter().chain([wasmtime::NAME]).chain(peers::NAMES);
+    let means = means.map(|name| (name, mean(name)));
     let means = Row::of("geometric mean", means)
         .published("SDRaD-FFI 1.023× to 1.117×; Sandcrust 1.25× to 1.75×");
 
