@@ -1,7 +1,7 @@
 //! Facts about this process, and its start and end.
 
 use std::ffi::{c_int, c_ulong};
-use std::io;
+use std::io::{self, Read};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A fork or exit handler.
@@ -80,10 +80,18 @@ pub fn at_fork(
     }
 }
 
+/// This thread's `status` in `/proc`.
+pub(super) fn thread_status() -> io::Result<Vec<u8>> {
+    // The file claims to be empty, so `fs::read` would take it in eight small steps.
+    let mut status = Vec::with_capacity(4096);
+    std::fs::File::open("/proc/thread-self/status")?.take(u64::MAX).read_to_end(&mut status)?;
+    Ok(status)
+}
+
 /// This thread's umask, or the strictest that is of any use if `/proc` does not tell. The system
 /// call could read it only by changing it for a moment.
 pub fn umask() -> u32 {
-    let status = std::fs::read("/proc/thread-self/status").unwrap_or_default();
+    let status = thread_status().unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
     let field = status.lines().find_map(|line| line.strip_prefix("Umask:"));
     field.and_then(|digits| u32::from_str_radix(digits.trim(), 8).ok()).unwrap_or(0o077)

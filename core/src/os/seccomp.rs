@@ -7,10 +7,11 @@
 use std::ffi::c_int;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::{fs, io};
+use std::io;
 
 use super::mapping::SharedAtomics;
 use super::probe;
+use super::process::thread_status;
 use super::syscall::{self, Errno};
 
 /// Sets `no_new_privs`, which a filter needs.
@@ -57,7 +58,7 @@ pub fn fatal_among(calls: impl IntoIterator<Item = i64>) -> io::Result<Vec<i64>>
 
 /// `prctl` could tell too, but the filter may kill for that.
 fn may_be_filtered() -> bool {
-    let Ok(status) = fs::read("/proc/thread-self/status") else { return true };
+    let Ok(status) = thread_status() else { return true };
     let mut lines = status.split(|byte| *byte == b'\n');
     lines.any(|line| line.strip_prefix(b"Seccomp:").is_some_and(|mode| mode.trim_ascii() != b"0"))
 }

@@ -3,6 +3,7 @@
 //! A rule names a path, and covers whatever is there when it is asked. Links along that path are
 //! followed afresh each time, unless a guest or another user could have put them there.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -79,8 +80,14 @@ impl PathRules {
         };
         let mut rules = Self(paths.into_iter().filter_map(rule).collect());
         let writable = rules.writable_trees();
+        // Most rules begin alike, and this is part of every sandbox's start.
+        let mut targets = BTreeMap::new();
+        let mut read_link = |path: &Path| {
+            let target = targets.entry(path.as_os_str().to_owned());
+            target.or_insert_with(|| path.read_link().ok()).clone()
+        };
         for rule in &mut rules.0 {
-            let Some(route) = Route::of(&rule.given) else { continue };
+            let Some(route) = Route::following(&rule.given, &mut read_link) else { continue };
             let is_movable = route.has_link_in(&writable);
             if !(route.has_foreign_link() || is_movable && guests_make_links) {
                 (rule.at_start, rule.is_pinned) = (route.end, is_movable);
@@ -143,6 +150,10 @@ impl PathRule {
 impl Route {
     /// What does not exist is taken as it is written. A loop of links leads nowhere.
     fn of(path: &Path) -> Option<Self> {
+        Self::following(path, &mut |path| path.read_link().ok())
+    }
+
+    fn following(path: &Path, read_link: &mut dyn FnMut(&Path) -> Option<PathBuf>) -> Option<Self> {
         let names = |path: &Path| -> Vec<OsString> {
             let named = path.components().filter(|part| *part != Component::CurDir);
             named.rev().map(|part| part.as_os_str().into()).collect()
@@ -156,7 +167,7 @@ impl Route {
             }
             route.end.push(name);
             route.passed.push(route.end.clone());
-            if let Ok(target) = route.end.read_link() {
+            if let Some(target) = read_link(&route.end) {
                 if route.links.len() == MOST_LINKS {
                     return None;
                 }

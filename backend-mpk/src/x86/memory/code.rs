@@ -16,7 +16,7 @@ use super::regions::{Backing, Region};
 use crate::elf::PAGE;
 use crate::x86::gate;
 use crate::x86::machine_code::{
-    CALL, CHECKED_XRSTOR, LOADERS_XRSTOR, TRAP, WRPKRU, ZERO_EAX, branch, find_gadgets,
+    CALL, LOADERS_XRSTOR, TRAP, WRPKRU, ZERO_EAX, branch, find_gadgets,
 };
 
 /// The most that a running guest can make executable at once.
@@ -60,14 +60,13 @@ impl AddressSpace {
                 if found.len() > MOST_LISTED && !self.loading {
                     return Err(libc::EACCES);
                 }
-                for offset in found {
-                    let address = origin.wrapping_add(offset);
-                    if self.neutralize(address, &region.range, path).is_none() {
-                        let mut listed = lock(&self.sandbox.gadgets);
-                        let name = path.file_name().unwrap_or_default().to_string_lossy();
-                        if listed.len() < MOST_LISTED {
-                            listed.insert(format!("{}+{offset:#x}", name.escape_debug()));
-                        }
+                let found = found.iter().map(|offset| origin.wrapping_add(*offset)).collect();
+                for address in self.neutralize(found, &region.range, path) {
+                    let mut listed = lock(&self.sandbox.gadgets);
+                    let name = path.file_name().unwrap_or_default().to_string_lossy();
+                    if listed.len() < MOST_LISTED {
+                        let offset = address.wrapping_sub(*origin);
+                        listed.insert(format!("{}+{offset:#x}", name.escape_debug()));
                     }
                 }
                 Ok(())
@@ -79,7 +78,8 @@ impl AddressSpace {
 
     /// The addresses of the gadgets in `range`, and of those that it completes in code next to it.
     fn scan(&self, range: &Range<usize>) -> Vec<usize> {
-        const STEP: usize = 64 << 10;
+        // Both searches then read the copy from the first-level cache.
+        const STEP: usize = 16 << 10;
         const OVERLAP: usize = WRPKRU.len() - 1;
         let margin = |address: usize| {
             if self
@@ -126,18 +126,31 @@ impl AddressSpace {
         lock(SCANNED.get()).entry(file_range).or_insert_with(scan).clone()
     }
 
-    /// Neutralizes the gadget at `address` if it is a known one.
-    fn neutralize(&mut self, address: usize, code: &Range<usize>, path: &Path) -> Option<()> {
+    /// Neutralizes the known ones among `gadgets`, and returns the addresses of those that are left.
+    fn neutralize(&mut self, mut gadgets: Vec<usize>, code: &Range<usize>, path: &Path) -> Vec<usize> {
+        gadgets.sort_unstable();
+        let (mut patches, mut left) = (Vec::new(), Vec::new());
+        for address in gadgets {
+            match self.replacement(address, code, path) {
+                Some(bytes) => patches.push((address, bytes)),
+                None => left.push(address),
+            }
+        }
+        left.extend(self.patch_all(&patches, libc::PROT_READ));
+        left
+    }
+
+    /// What takes the place of the gadget at `address`, if it is a known one.
+    fn replacement(&mut self, address: usize, code: &Range<usize>, path: &Path) -> Option<Vec<u8>> {
         let mut around = [0; 7];
         (code.start + 2..code.end - 5)
             .contains(&address)
             .then(|| self.memory().read(address - 2, &mut around).ok())??;
         let is_pkey_set = around[2..5] == WRPKRU && around[5..] == ZERO_EAX;
         if around == LOADERS_XRSTOR {
-            let stub = self.add_stub(|_| Some(CHECKED_XRSTOR.to_vec()))?;
-            self.patch(address, &branch(CALL, address, stub)?, libc::PROT_READ)
+            branch(CALL, address, self.checked_xrstor()?).map(Vec::from)
         } else if is_pkey_set || (path == image::program_path() && self.is_copy_of_gate(address)) {
-            self.patch(address, &TRAP, libc::PROT_READ)
+            Some(TRAP.to_vec())
         } else {
             None
         }

@@ -24,8 +24,13 @@ use super::sys::signal;
 
 /// Takes over the handlers that exist. The wrappers in `interpose` see to later ones.
 pub fn take_over(machine: &Machine) -> Outcome<()> {
-    // glibc installs its handler for `setuid` as it starts the first thread.
-    if !actions::is_function(signal::action_of(actions::SIGSETXID).handler) {
+    // glibc installs its handler for `setuid` as it sets out to start the first thread. An attempt
+    // that fails for want of a stack has been enough so far, and is much quicker.
+    let is_installed = || actions::is_function(signal::action_of(actions::SIGSETXID).handler);
+    if !is_installed() {
+        drop(threads::spawn_with_stack(c"sandgate first", 1 << 62, || ()));
+    }
+    if !is_installed() {
         let first = threads::spawn_with_stack(c"sandgate first", 64 << 10, || ());
         first.map_err(|error| Cause::unavailable("start a thread", error))?.join();
     }
