@@ -1,12 +1,14 @@
 //! sandgate's benchmarks. `measure` times contenders against each other, and each file in
 //! `sections` turns such timings into tables and targets.
 
+mod codecs;
 mod data;
 mod floors;
 mod guests;
 mod helper;
 mod measure;
 mod options;
+mod payloads;
 mod peers;
 mod plot;
 mod run;

@@ -55,6 +55,9 @@ fn read_messages(
             Ok(ToHost::Nested { request, .. }) => assert!(request.offset + request.len <= size),
             Ok(ToHost::Locate { answer_at, .. }) => assert!(answer_at <= size),
             Ok(ToHost::Run { len, align, .. }) => assert!(len <= LIMIT && align.is_power_of_two()),
+            Ok(ToHost::RunTable { count, align, .. }) => {
+                assert!(count <= LIMIT && align.is_power_of_two())
+            }
             _ => {}
         }
         let frame = Payload { offset: frame.offset, len: frame.len };

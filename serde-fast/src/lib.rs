@@ -8,6 +8,7 @@ compile_error!("serde-fast needs a 64-bit target: it copies `usize` runs as serd
 mod error;
 mod wire;
 mod copy;
+mod pieces;
 mod stack;
 mod nesting;
 mod losses;
@@ -37,6 +38,8 @@ pub use ser::encode;
 #[doc(hidden)]
 pub use ser::encode_to_depth;
 pub use sink::Sink;
+#[doc(hidden)]
+pub use source::MIN_ROW;
 pub use source::{MIN_RUN, Run, Source};
 
 /// Encodes `value` into a new vector.

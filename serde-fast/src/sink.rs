@@ -26,6 +26,21 @@ pub trait Sink {
         Ok(false)
     }
 
+    /// Like [`offer_run`](Self::offer_run), for those rows of a slice of vectors that have at least
+    /// [`MIN_ROW`](crate::MIN_ROW) bytes. The sink sends all of them, in order, or none.
+    #[doc(hidden)]
+    #[inline]
+    fn offer_rows<'a>(
+        &mut self,
+        _rows: impl Iterator<Item = &'a [u8]>,
+        _align: usize,
+    ) -> Result<bool, Error>
+    where
+        Self: Sized,
+    {
+        Ok(false)
+    }
+
     /// Called for each value that can change, or be shared, behind a `&`.
     #[doc(hidden)]
     #[inline]

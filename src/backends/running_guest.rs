@@ -50,7 +50,10 @@ impl ReplyParts {
     /// leave the next.
     #[inline]
     pub fn finish(&mut self) -> Outcome<()> {
+        /// The room that is kept after a reply of very many rows.
+        const KEPT_RUNS: usize = 4096;
         self.run_bytes = 0;
+        self.runs.shrink_to(KEPT_RUNS);
         if self.handles.is_empty() {
             Ok(())
         } else {

@@ -48,9 +48,7 @@ pub fn release_handle(number: usize) {
     }
 }
 
-pub(super) fn send_run(bytes: &[u8], align: usize) {
-    let run =
-        ToHost::Run { address: bytes.as_ptr() as usize, len: bytes.len(), align: align as u16 };
+pub(super) fn send_run(run: ToHost) {
     Guest::current().expect("only the thread that serves calls writes replies").ask(run);
 }
 

@@ -12,6 +12,7 @@ mod limits;
 mod capabilities;
 mod call;
 #[allow(unsafe_code)] // copies from a guest into memory that is not initialised yet
+mod runs;
 mod upcalls;
 mod maintenance;
 mod destructors;

@@ -1,13 +1,12 @@
 //! Serves what a guest asks of the host in the middle of a call. [`ToHost`] lists it all.
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
-use sandgate_core::os::mapping::fill_block;
 use sandgate_core::protocol::mailbox::out_of_turn;
 use sandgate_core::protocol::{CallFlags, Mailbox, Payload, ToGuest, ToHost};
-use serde_fast::Run;
 
 use super::capabilities::callback_position;
 use super::nested::NestedCalls;
+use super::runs::{copy_run, copy_table};
 use super::{Lease, limits};
 use crate::backends::RunningGuest;
 use crate::pool::Watch;
@@ -64,6 +63,9 @@ pub fn serve_requests(lease: &mut Lease, call: &ActiveCall<'_>) -> Outcome<ToHos
             }
             ToHost::Run { address, len, align } if call.flags.contains(CallFlags::RUNS) => {
                 copy_run(guest, address, len, align.into()).map(done)?
+            }
+            ToHost::RunTable { address, count, align } if call.flags.contains(CallFlags::RUNS) => {
+                copy_table(guest, address, count, align.into()).map(done)?
             }
             ToHost::Nested { function, request } => nested.call(lease, call, function, request)?,
             ToHost::Locate { function, answer_at } => nested.locate(lease, function, answer_at)?,
@@ -123,34 +125,6 @@ fn run_callback(
         Err(Cause::new(FaultKind::StaleHandle, "the guest used a callback that is not this call's"))
     })?;
     Ok(ToGuest::CallbackReturned(Payload { len, ..arguments }))
-}
-
-/// Copies a long run straight from the guest into the allocation that the result will own.
-fn copy_run(guest: &mut RunningGuest, address: usize, len: usize, align: usize) -> Outcome<()> {
-    if len > guest.mailbox.limit() - guest.parts.run_bytes {
-        return Err(guest.mailbox.bad_run(len));
-    }
-    let mut is_allocated = false;
-    // SAFETY: `to` has room for `len` bytes, and `copy_out` has filled it if it returns true.
-    let run = unsafe {
-        Run::filled_by(len, align, |to| {
-            is_allocated = true;
-            fill_block(to, len, |offset, count| {
-                guest.instance.copy_out(address.wrapping_add(offset), to.add(offset), count)
-            })
-        })
-    };
-    let run = run.ok_or_else(|| {
-        if !is_allocated {
-            return Cause::new(FaultKind::TooLarge, "the decoded value does not fit in memory");
-        }
-        Cause::bad_reply(format_args!(
-            "{len} bytes at {address:#x} are not the guest's readable memory"
-        ))
-    })?;
-    guest.parts.run_bytes += len;
-    guest.parts.runs.push_back(run);
-    Ok(())
 }
 
 fn export(guest: &mut RunningGuest, handle: Option<OwnedToken>) -> Outcome<()> {

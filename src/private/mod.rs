@@ -19,7 +19,7 @@ pub use stub::{Site, call};
 
 pub use crate::host::fork_once;
 pub use crate::values::codec::{Configured, checked, unchecked};
-pub use crate::values::{Mut, Ref, Val};
+pub use crate::values::{Loopback, Mut, Ref, Val};
 
 /// Leads from a type with a sandboxed `impl` block to its proxy.
 #[diagnostic::on_unimplemented(

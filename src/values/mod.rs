@@ -24,6 +24,7 @@ mod borrowed;
 mod results;
 mod errors;
 mod caller;
+mod loopback;
 
 pub(crate) use arguments::one_way;
 pub use arguments::{Argument, Arguments};
@@ -34,6 +35,7 @@ pub use caller::{CallTypes, Caller, CallerOf, SerdeTypes, Types};
 pub use capability::{Capabilities, Capability, Grant, GrantKind, Visitor, with_capability};
 pub use cursors::{Receiver, Sender};
 pub use lender::Lender;
+pub use loopback::Loopback;
 pub use results::{BuiltInReturn, ReturnValue};
 pub use token::{HandleLocation, ObjectOwner, OwnedToken, Token};
 

@@ -154,6 +154,51 @@ both_backends!(
     }
 
     #[test]
+    fn rows_of_any_length_arrive_in_order() {
+        fn rows(count: usize) -> (Vec<u8>, Vec<Vec<u32>>, Vec<u8>) {
+            let row = |index: usize| vec![index as u32; [255, 256, 0, 5000, 300][index % 5]];
+            (vec![1; 20_000], (0..count).map(row).collect(), vec![2; 30_000])
+        }
+        sandboxes!(SB);
+        for count in [0, 3, 4, 107, 300] {
+            assert!(SB.call(rows, count).unwrap() == rows(count), "{count}");
+        }
+    }
+
+    #[test]
+    fn forged_tables_of_rows_are_refused() {
+        const LEN: usize = 1024;
+        static ROW: [u8; LEN] = [3; LEN];
+        /// Replies with one row. Each `None` stands for the honest address.
+        fn table(
+            (table, count, align, row, len): (Option<usize>, usize, u16, Option<usize>, usize),
+        ) -> Vec<Vec<u8>> {
+            let own = ROW.to_vec();
+            let places = vec![[row.unwrap_or(own.as_ptr() as usize), len]; 2];
+            send((Kind::RunTable as u16, align, table.unwrap_or(places.as_ptr() as usize), 0, count));
+            forge(counted(1, &counted(0xb10c << 48 | len, &[])))
+        }
+        sandboxes!(SB);
+        let secret = ROW.to_vec();
+        let hosts_table = [secret.as_ptr() as usize, LEN];
+        for forged in [
+            (Some(hosts_table.as_ptr() as usize), 1, 1, None, LEN),
+            (None, 1, 1, Some(hosts_table[0]), LEN),
+            (None, 0, 1, None, LEN),
+            (None, 2, 1, None, LEN),
+            (None, usize::MAX, 1, None, LEN),
+            (None, 1, 3, None, LEN),
+            (None, 1, 1, None, LEN - 1),
+            (None, 1, 1, None, 1 << 40),
+        ] {
+            assert_eq!(kind_of(SB.call(table, forged)), FaultKind::BadReply, "{forged:?}");
+        }
+        // A worker may send no table at all.
+        let honest = SB.call(table, (None, 1, 1, None, LEN)).ok();
+        assert_eq!(honest, (BACKEND == Backend::Mpk).then(|| vec![secret]));
+    }
+
+    #[test]
     fn a_bad_reply_leaves_mut_arguments_untouched() {
         /// Changes every argument, and claims that `names` has `count` elements.
         #[sandboxed(in = SB)]

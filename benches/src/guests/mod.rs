@@ -7,13 +7,12 @@ pub mod limited;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use abomonation::Abomonation;
 use sandgate::{Backend, Callback, Fault, Format, Handle, HostMemory, Sandbox, Shared};
 use sandgate::{Transport, sandboxed};
 use sandgate_fixtures::snappy;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::codecs::{self, Bitcode, Payload, Postcard};
 use crate::data::GIB;
 use crate::measure::Contender;
 use bodies::Chore;
@@ -21,7 +20,8 @@ use bodies::Chore;
 /// The name of the contender that uses no sandbox.
 pub const DIRECT: &str = "direct";
 
-pub const CODECS: [&str; 3] = ["fast", "bincode", "abomonation"];
+/// The codecs that sandgate has built in.
+pub const CODECS: [&str; 3] = *codecs::NAMES.first_chunk().unwrap();
 
 /// A function in one version for each of `CODECS`.
 pub type PerCodec<F> = [F; 3];
@@ -31,13 +31,6 @@ pub type Rows = Result<Vec<Vec<u8>>, String>;
 
 /// The most threads that call one pool.
 pub const POOL_SIZE: usize = 8;
-
-/// A value that every codec can carry.
-pub trait Payload:
-    Serialize + DeserializeOwned + Abomonation + Clone + PartialEq + 'static
-{
-}
-impl<T: Serialize + DeserializeOwned + Abomonation + Clone + PartialEq + 'static> Payload for T {}
 
 /// A backend, with the settings that decide how data reaches it.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -100,13 +93,14 @@ impl Route {
         }
     }
 
-    /// Functions that return a clone of their argument.
-    pub fn echoes<T: Payload>(self) -> PerCodec<fn(&T) -> T> {
+    /// Functions that return a clone of their argument, for the first of `codecs::NAMES`.
+    pub fn echoes<T: Payload>(self) -> Vec<fn(&T) -> T> {
         match self {
-            Self::Readable => readable::echoes(),
-            Self::Hidden => hidden::echoes(),
-            Self::Process => process::echoes(),
-            Self::IpcChannel => ipc_channel::echoes(),
+            // It differs from `Hidden` only for slices.
+            Self::Readable => Vec::new(),
+            Self::Hidden => [hidden::echoes(), hidden::other_echoes()].concat(),
+            Self::Process => [process::echoes(), process::other_echoes()].concat(),
+            Self::IpcChannel => ipc_channel::echoes().into(),
         }
     }
 }
@@ -137,7 +131,7 @@ pub fn shut_down() {
 pub struct Guest {
     /// Where a function runs unless its name or codec says otherwise.
     pub sandbox: &'static Sandbox,
-    all_sandboxes: [&'static Sandbox; 3],
+    all_sandboxes: [&'static Sandbox; 4],
     pub empty: fn(),
     pub increment: fn(i32) -> i32,
     pub read: fn(&u64) -> u64,
@@ -183,6 +177,8 @@ macro_rules! route {
             static PLAIN: Sandbox = $route.sandbox();
             static BINCODE: Sandbox = $route.sandbox().codec(Format::Bincode);
             static POOL: Sandbox = $route.sandbox().instances(POOL_SIZE);
+            static IMAGES: Sandbox =
+                $route.sandbox().timeout(Duration::from_secs(60)).memory_limit(2 * GIB);
 
             #[sandboxed(in = PLAIN)]
             fn empty() {}
@@ -247,7 +243,7 @@ macro_rules! route {
                 snappy::uncompress_into(input, output)
             }
 
-            #[sandboxed(in = PLAIN)]
+            #[sandboxed(in = IMAGES)]
             fn decode_rows(file: &[u8]) -> Rows {
                 bodies::decode_rows(file)
             }
@@ -262,13 +258,34 @@ macro_rules! route {
                 snappy::compress(bytes)
             }
 
+            #[allow(dead_code, reason = "some routes are left out of the serializers' table")]
             pub fn echoes<T: Payload>() -> PerCodec<fn(&T) -> T> {
                 per_codec!([T: Payload] (value: &T) -> T { value.clone() })
             }
 
+            #[allow(dead_code, reason = "as above")]
+            pub fn other_echoes<T: Payload>() -> [fn(&T) -> T; 3] {
+                #[sandboxed(in = PLAIN, codec = Postcard)]
+                fn postcard<T: Payload>(value: &T) -> T {
+                    value.clone()
+                }
+
+                #[sandboxed(in = PLAIN, codec = Bitcode)]
+                fn bitcode<T: Payload>(value: &T) -> T {
+                    value.clone()
+                }
+
+                #[sandboxed(in = PLAIN)]
+                fn rkyv<T: Payload>(bytes: &[u8]) -> Vec<u8> {
+                    T::unarchive(bytes).clone().archive(Vec::new())
+                }
+
+                [postcard, bitcode, |value| T::unarchive(&rkyv::<T>(&value.archive(Vec::new())))]
+            }
+
             pub static GUEST: Guest = Guest {
                 sandbox: &PLAIN,
-                all_sandboxes: [&PLAIN, &BINCODE, &POOL],
+                all_sandboxes: [&PLAIN, &BINCODE, &POOL, &IMAGES],
                 empty,
                 increment,
                 read,

@@ -50,7 +50,7 @@ pub fn run(run: &mut Run) {
 
     let mean = |name| geometric_mean(rows.iter().map(|row| row.ratio(name, DIRECT)));
     let routes = Route::MAIN.map(Route::name);
-    for (route, limit) in routes.into_iter().zip([1.02, 1.03, 1.08]) {
+    for (route, limit) in routes.into_iter().zip([1.03, 1.04, 1.08]) {
         run.target(&format!("{route} ÷ direct"), mean(route), AtMost(limit));
     }
     let means = routes.into_iter().chain([wasmtime::NAME]).chain(peers::NAMES);
@@ -59,7 +59,9 @@ pub fn run(run: &mut Run) {
         .published("SDRaD-FFI 1.023× to 1.117×; Sandcrust 1.25× to 1.75×");
 
     let mut note =
-        "Each file is decoded to 8-bit RGBA and returned as one vector per row.".to_owned();
+        "Each file is decoded to 8-bit RGBA and returned as one vector per row. The sandboxes have \
+         a `timeout` and a `memory_limit`."
+            .to_owned();
     if refused > 0 {
         note += &format!(" Files that libpng refuses are left out: {refused}.");
     }

@@ -8,13 +8,16 @@ use std::mem::MaybeUninit;
 
 use serde_fast::{Budget, Error, ErrorKind, Run, Sharing, Sink, Source};
 
-use super::Payload;
 use super::mailbox::{Mailbox, no_room};
+use super::{Payload, RunPlace, ToHost};
 use crate::os::mapping::fill_block;
 use crate::os::read_once::{copy_once, read_once};
 
-/// Sends a long run to the host at once, while the value that holds it is certain to be alive.
-pub type SendRun = fn(bytes: &[u8], align: usize);
+/// Has the host fetch runs at once, while the value that holds them is certain to be alive.
+pub type SendRun = fn(ToHost);
+
+/// Fewer bytes are quicker to copy twice than to send apart.
+const WORTH_A_MESSAGE: usize = 16 << 10;
 
 /// Appends to a payload.
 pub struct Writer<'a> {
@@ -111,6 +114,18 @@ impl<'a> Writer<'a> {
         self.write(&word.to_ne_bytes())
     }
 
+    /// For many small writes, by code that is not inlined here.
+    #[inline]
+    pub fn appender(&mut self) -> Appender<'_, 'a> {
+        let (next, end) = self.free_room();
+        Appender { next, end, writer: self }
+    }
+
+    #[inline]
+    fn free_room(&self) -> (*mut u8, *mut u8) {
+        (self.start.wrapping_add(self.len), self.start.wrapping_add(self.room))
+    }
+
     /// Appends all that `reader` has left.
     pub fn relay(&mut self, reader: &mut Reader<'_>) -> Result<(), Error> {
         let count = reader.remaining();
@@ -151,19 +166,76 @@ impl Sink for Writer<'_> {
 
     #[inline]
     fn offer_run(&mut self, bytes: &[u8], align: usize) -> Result<bool, Error> {
-        /// A shorter run is quicker to copy twice than to send apart.
-        const WORTH_A_MESSAGE: usize = 16 << 10;
         let Some(send_run) = self.send_run.filter(|_| bytes.len() >= WORTH_A_MESSAGE) else {
             return Ok(false);
         };
         self.charge(bytes.len())?;
-        send_run(bytes, align);
+        let (address, len) = (bytes.as_ptr() as usize, bytes.len());
+        send_run(ToHost::Run { address, len, align: align as u16 });
+        Ok(true)
+    }
+
+    #[inline]
+    fn offer_rows<'r>(
+        &mut self,
+        rows: impl Iterator<Item = &'r [u8]>,
+        align: usize,
+    ) -> Result<bool, Error> {
+        let Some(send_run) = self.send_run else { return Ok(false) };
+        let table: Vec<RunPlace> = rows.map(|row| [row.as_ptr() as usize, row.len()]).collect();
+        let total = table.iter().map(|[_, len]| len).sum();
+        if total < WORTH_A_MESSAGE {
+            return Ok(false);
+        }
+        self.charge(total)?;
+        let (address, count) = (table.as_ptr() as usize, table.len());
+        send_run(ToHost::RunTable { address, count, align: align as u16 });
         Ok(true)
     }
 
     #[inline]
     fn note_sharing(&mut self, sharing: Sharing) {
         self.sharing.add(sharing);
+    }
+}
+
+/// A [`Writer`]'s free room, which is quicker to reach than through a reference to it. The writer
+/// learns what was written when this is dropped.
+pub struct Appender<'w, 'a> {
+    /// Invariant: these lie in the writer's room, in this order.
+    next: *mut u8,
+    end: *mut u8,
+    writer: &'w mut Writer<'a>,
+}
+
+impl Appender<'_, '_> {
+    /// Appends `bytes`.
+    #[inline(always)]
+    pub fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        if bytes.len() > self.end.addr() - self.next.addr() {
+            Self::grow(self.writer, self.next, bytes.len())?;
+            (self.next, self.end) = self.writer.free_room();
+        }
+        let to = self.next;
+        self.next = to.wrapping_add(bytes.len());
+        // SAFETY: the writer's room is mapped, and has these bytes left. They do not overlap
+        // `bytes`, as in the writer's own `write`.
+        unsafe { serde_fast::copy(bytes.as_ptr(), to, bytes.len()) };
+        Ok(())
+    }
+
+    /// Makes room for `count` bytes after `next`. The payload stays where it is if that fails.
+    #[cold]
+    fn grow(writer: &mut Writer<'_>, next: *mut u8, count: usize) -> Result<(), Error> {
+        writer.len = next.addr() - writer.start.addr();
+        writer.claim(count).map(|_| writer.len -= count)
+    }
+}
+
+impl Drop for Appender<'_, '_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.writer.len = self.next.addr() - self.writer.start.addr();
     }
 }
 
@@ -242,6 +314,25 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn word(&mut self) -> Result<usize, Error> {
         self.read_array().map(usize::from_ne_bytes)
+    }
+
+    /// Copies `count` bytes out, and lends them to `work`. A few need no allocation.
+    #[inline]
+    pub fn with_copy<R>(
+        &mut self,
+        count: usize,
+        work: impl FnOnce(&mut Self, &[u8]) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        let mut few = [MaybeUninit::uninit(); 512];
+        let bytes = match few.get_mut(..count) {
+            Some(few) => {
+                self.read_into(few)?;
+                // SAFETY: `read_into` has initialised `count` bytes.
+                unsafe { std::slice::from_raw_parts(few.as_ptr().cast(), count) }
+            }
+            None => &self.to_vec(count)?[..],
+        };
+        work(self, bytes)
     }
 
     /// Copies `count` bytes out.

@@ -31,6 +31,7 @@ kinds! {
     Locate = 15, RunsHere = 16, RunsElsewhere = 17,
     Run = 18, ExportObject = 19, ExportImported = 20, Import = 21, Imported = 22, Release = 23,
     Keep = 24, Kept = 25, Fork = 26, Forked = 27,
+    RunTable = 28,
 }
 
 /// A message as it lies in the mailbox.
@@ -125,7 +126,7 @@ impl Frame {
     /// The bytes that belong to the message, for a transport that has to carry them.
     pub fn payload(&self) -> Payload {
         match self.kind() {
-            Some(Kind::Map | Kind::Unmap | Kind::Run) => Payload::default(),
+            Some(Kind::Map | Kind::Unmap | Kind::Run | Kind::RunTable) => Payload::default(),
             _ => Payload { offset: self.offset, len: self.len },
         }
     }
@@ -175,6 +176,7 @@ impl Frame {
             Kind::RejectReply => ToHost::RejectReply,
             Kind::Locate => ToHost::Locate { function: word, answer_at: offset },
             Kind::Run => ToHost::Run { address: word, len, align: flags },
+            Kind::RunTable => ToHost::RunTable { address: word, count: len, align: flags },
             Kind::ExportObject => ToHost::ExportObject(word),
             Kind::ExportImported => ToHost::ExportImported(word),
             Kind::Import => ToHost::Import,
@@ -239,6 +241,9 @@ impl From<ToHost> for Frame {
             }
             ToHost::Run { address, len, align } => {
                 Self { flags: align, len, ..Self::bare(Kind::Run, address) }
+            }
+            ToHost::RunTable { address, count, align } => {
+                Self { flags: align, len: count, ..Self::bare(Kind::RunTable, address) }
             }
             ToHost::ExportObject(id) => Self::bare(Kind::ExportObject, id),
             ToHost::ExportImported(number) => Self::bare(Kind::ExportImported, number),

@@ -26,7 +26,7 @@ bitflags::bitflags! {
     pub struct CallFlags: u16 {
         /// Slices among the arguments are pointers into the host, which this guest may read.
         const BORROW = 1;
-        /// Long runs in the reply may be sent as [`ToHost::Run`].
+        /// Long runs in the reply may be sent as [`ToHost::Run`] or [`ToHost::RunTable`].
         const RUNS = 2;
         /// The sandbox's codec is bincode.
         const BINCODE = 4;
@@ -82,6 +82,9 @@ pub enum ToGuest {
     Imported(Option<usize>),
 }
 
+/// The address and the length of a run.
+pub type RunPlace = [usize; 2];
+
 /// A message from a guest. Its numbers are untrusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)] // each variant's text names its fields
@@ -110,6 +113,8 @@ pub enum ToHost {
     Locate { function: usize, answer_at: usize },
     /// Part of the reply: the `len` bytes at `address`, for an allocation aligned to `align`.
     Run { address: usize, len: usize, align: u16 },
+    /// Part of the reply: several runs, whose `count` [`RunPlace`]s lie at `address`.
+    RunTable { address: usize, count: usize, align: u16 },
     /// Part of the reply: a handle to the guest's object of this id.
     ExportObject(usize),
     /// Part of the reply: the imported handle of this number.

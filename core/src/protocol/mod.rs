@@ -18,5 +18,5 @@ pub mod mailbox;
 pub use crash_log::CrashLog;
 pub use guest_config::GuestConfig;
 pub use mailbox::Mailbox;
-pub use messages::{CallFlags, PAYLOAD_ALIGN, Payload, Request, ToGuest, ToHost};
+pub use messages::{CallFlags, PAYLOAD_ALIGN, Payload, Request, RunPlace, ToGuest, ToHost};
 pub use ring::{Ring, StderrTail};

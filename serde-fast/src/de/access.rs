@@ -8,7 +8,7 @@ use crate::budget::SMALLEST_PORTION;
 use crate::error::Feature;
 use crate::losses::FieldLayout;
 use crate::wire::{self, FieldNames, VariantKind, VariantTag};
-use crate::{Error, ErrorKind, Source, aliases};
+use crate::{Error, ErrorKind, Source, aliases, pieces};
 
 /// The elements of a sequence, or the entries of a map.
 pub(super) struct Collection<'a, 'i, S> {
@@ -65,7 +65,7 @@ impl<'a, 'i, S: Source> Collection<'a, 'i, S> {
 impl<'de, S: Source> de::SeqAccess<'de> for Collection<'_, '_, S> {
     type Error = Error;
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn next_element_seed<T: DeserializeSeed<'de>>(
         &mut self,
         seed: T,
@@ -77,7 +77,7 @@ impl<'de, S: Source> de::SeqAccess<'de> for Collection<'_, '_, S> {
             self.prepay(size_of::<T::Value>())?;
         }
         self.left -= 1;
-        self.level.reborrow().value(seed).map(Some)
+        pieces::take(|| self.level.reborrow().value(seed)).map(Some)
     }
 
     #[inline]
@@ -191,14 +191,20 @@ impl<'a, 'i, S: Source> Fields<'a, 'i, S> {
         visitor: V,
         container: Container,
     ) -> Result<V::Value, Error> {
-        let result = visitor.visit_seq(&mut self);
-        if self.left == 0 {
-            if container == Container::Struct {
-                self.level.input.budget.note_struct::<V::Value>(self.layout);
+        // The value and the error take separate ways out, or they would meet in memory.
+        match visitor.visit_seq(&mut self) {
+            Ok(value) if self.left == 0 => {
+                if container == Container::Struct {
+                    self.level.input.budget.note_struct::<V::Value>(self.layout);
+                }
+                Ok(value)
             }
-            return result;
+            Ok(_) => Err(self.level.input.poison(Feature::OneSided.refuse())),
+            Err(error) => {
+                self.level.input.poisoned |= self.left != 0;
+                Err(error)
+            }
         }
-        Err(self.level.input.poison(result.err().unwrap_or_else(|| Feature::OneSided.refuse())))
     }
 }
 

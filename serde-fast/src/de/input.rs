@@ -1,5 +1,5 @@
 //! The source and budget of one decoding, and the reading of runs.
-#![allow(unsafe_code, reason = "skips UTF-8 validation for ASCII")]
+#![allow(unsafe_code, reason = "validates UTF-8 by quicker means than std")]
 
 use crate::error::Feature;
 use crate::primitive::Primitive;
@@ -37,12 +37,12 @@ impl<S: Source> Input<'_, S> {
     #[inline]
     pub(super) fn read_string(&mut self) -> Result<String, Error> {
         let bytes = self.read_vec::<u8>()?;
-        // Much quicker than full validation on short strings.
-        if bytes.is_ascii() {
-            // SAFETY: ASCII is UTF-8, and these bytes are the decoder's own copy.
-            return Ok(unsafe { String::from_utf8_unchecked(bytes) });
+        // The first test is much quicker than full validation on short strings.
+        if !bytes.is_ascii() && !is_utf8(&bytes) {
+            return Err(Error::invalid("a string is not UTF-8"));
         }
-        String::from_utf8(bytes).map_err(|_| Error::invalid("a string is not UTF-8"))
+        // SAFETY: the bytes are ASCII or have been validated, and are the decoder's own copy.
+        Ok(unsafe { String::from_utf8_unchecked(bytes) })
     }
 
     /// Reads the run after the length `word`. Nothing is allocated before the checks have passed.
@@ -73,9 +73,25 @@ impl<S: Source> Input<'_, S> {
 }
 
 impl<S: Source> ReadVec for Input<'_, S> {
+    type Error = Error;
+
     #[inline]
     fn read_vec<P: Primitive>(&mut self) -> Result<Vec<P>, Error> {
         let word = self.read_length()?;
         self.read_run(word).map_err(|error| self.poison(error))
     }
+}
+
+fn is_utf8(bytes: &[u8]) -> bool {
+    /// simdutf8 goes byte by byte through less than this.
+    const BLOCK: usize = 64;
+    /// So few bytes are quicker that way.
+    const FEW: usize = 12;
+    if !(FEW..BLOCK).contains(&bytes.len()) {
+        return simdutf8::basic::from_utf8(bytes).is_ok();
+    }
+    // Zeros are characters of their own, so they neither spoil a string nor complete one.
+    let mut block = [0; BLOCK];
+    block[..bytes.len()].copy_from_slice(bytes);
+    simdutf8::basic::from_utf8(&block).is_ok()
 }

@@ -248,7 +248,7 @@ impl<'de, S: Source, Slot> Deserializer<'de> for Decoder<'_, '_, S, Slot> {
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let level = self.place::<V::Value>()?;
         let before = level.input.budget.left();
-        if let Some(vector) = recognize::read_if_vec::<V>(level.input) {
+        if let Some(vector) = recognize::read_if_vec::<V, _>(level.input) {
             let bytes = before - level.input.budget.left();
             return Self::check_copy::<V::Value, V::Value>(level.input, bytes).and(vector);
         }

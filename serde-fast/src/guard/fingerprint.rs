@@ -1,5 +1,8 @@
 //! What an outline says of one struct, tuple struct or variant.
 
+use std::cell::{Cell, OnceCell};
+use std::ptr;
+
 use crate::wire::{self, FieldNames};
 use crate::{Budget, Error, aliases};
 
@@ -10,11 +13,11 @@ pub(super) type Names = &'static [&'static str];
 /// | struct | a hash of the fields' normalized names | a [`wire::field_count`] |
 /// | tuple struct | the same of no names | a [`wire::field_count`] |
 /// | variant | a hash of its name | 0, 14 of a hash of its normalized name, and whether it has data |
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Fingerprint(pub(super) u32);
 
 /// Hashes a name without its case and separators, which a one-sided `rename_all` changes.
-#[inline]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn normalized_hash(name: &str) -> u64 {
     let letters = name.bytes().filter(|byte| !matches!(byte, b'_' | b'-'));
     letters.fold(1, |state, byte| {
@@ -22,7 +25,7 @@ pub(super) fn normalized_hash(name: &str) -> u64 {
     })
 }
 
-#[inline]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn push_normalized(names: &mut FieldNames, name: &str) {
     names.push_hash(normalized_hash(name));
 }
@@ -53,7 +56,7 @@ impl Fingerprint {
         Self::fields(count, FieldNames::default())
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn variant(name: &str, has_data: bool) -> Self {
         let (mut exact, mut normalized) = Default::default();
         FieldNames::push(&mut exact, name);
@@ -85,7 +88,7 @@ impl Fingerprint {
     }
 
     /// The one of `variants` that was written as number `index`.
-    pub(super) fn find_variant(self, variants: Names, index: usize) -> Option<&'static str> {
+    fn find_variant(self, variants: Names, index: usize) -> Option<&'static str> {
         let at_index = variants.get(index).copied();
         let named = |name: &&str| self.is_variant(name);
         let styled =
@@ -97,18 +100,46 @@ impl Fingerprint {
     }
 }
 
+/// Variants that have been found at their own index, which spares hashing their names again.
+#[derive(Default)]
+pub(super) struct KnownVariants(OnceCell<[Cell<Option<(Fingerprint, &'static str)>>; 16]>);
+
+impl KnownVariants {
+    /// The one of `variants` that was written as number `index`, with `fingerprint`.
+    #[inline]
+    pub(super) fn find(
+        &self,
+        fingerprint: Fingerprint,
+        variants: Names,
+        index: usize,
+    ) -> Option<&'static str> {
+        let known = self.0.get_or_init(Default::default);
+        let place = &known[(variants.as_ptr().addr() / size_of::<&str>()).wrapping_add(index) % 16];
+        let is_at_index = |name| variants.get(index).is_some_and(|&it| ptr::eq(it, name));
+        match place.get() {
+            Some((known, name)) if known == fingerprint && is_at_index(name) => Some(name),
+            _ => {
+                let found = fingerprint.find_variant(variants, index);
+                let exact = found.filter(|name| fingerprint.is_variant(name));
+                place.set(exact.map(|name| (fingerprint, name)));
+                found
+            }
+        }
+    }
+}
+
 /// Whose fingerprint it is: a hash of the type's name in the high half. The low half has a
 /// variant's index, or the [`NameSet`] of named fields.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Owner(pub(super) u32);
 
 impl Owner {
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn of_variant(type_name: &str, index: u32) -> Self {
         Self(u32::from(FieldNames::of(&[type_name]).digest()) << 16 | index & 0xffff)
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn of_struct(type_name: &str) -> Self {
         Self::of_variant(type_name, u32::MAX)
     }

@@ -21,6 +21,7 @@ mod recorder;
 mod scope;
 mod shape;
 mod variants;
+mod vectors;
 mod visitor;
 mod wrappers;
 
@@ -30,7 +31,7 @@ use self::outline::Outline;
 #[doc(hidden)]
 pub use self::recorder::Recorder;
 use self::scope::Scope;
-use self::wrappers::{Context, Guarded};
+use self::wrappers::Context;
 use crate::sink::DryRun;
 use crate::{Budget, Error};
 
@@ -44,8 +45,8 @@ pub struct Limited<T>(pub T);
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Limited<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Scope::with_current(|scope| {
-            let context = Context { scope, nesting: scope.nesting, slot_size: size_of::<T>() };
-            let value = T::deserialize(Guarded { inner: deserializer, context })?;
+            let context = Context { scope, nesting: scope.nesting };
+            let value = T::deserialize(context.guard::<T, D>(deserializer))?;
             scope.outline.check_end().map_err(|error| scope.refuse::<D::Error>(error))?;
             Ok(Limited(value))
         })
@@ -64,6 +65,7 @@ pub fn with_budget<R>(budget: &mut Budget, run: impl FnOnce() -> R) -> (R, Optio
 /// [`with_budget`], for one value that a [`Recorder`] has watched. If the format goes by position,
 /// variants are matched by name, and fields that would be misread are refused.
 #[doc(hidden)]
+#[inline]
 pub fn with_outline<R>(
     budget: &mut Budget,
     outline: Vec<u8>,
@@ -80,6 +82,7 @@ pub fn with_outline<R>(
 /// When it then fails a `deserialize_any`, the type is to blame and not the input, and the refusal
 /// names the serde features that lead there. It is also asked for borrowed strings and bytes in
 /// place of owned ones, so that a format which reads from a slice allocates nothing for them.
+#[inline]
 pub fn positional() {
     Scope::with_current(|scope| scope.positional.set(true));
 }

@@ -7,11 +7,11 @@ use std::mem::needs_drop;
 use serde::ser::{self, Serialize, Serializer};
 
 use super::fingerprint::{Fingerprint, NameSet, Owner, normalized_hash};
-use super::outline::OutlineWriter;
+use super::outline::{OpenStruct, OutlineWriter, Route};
 use crate::error::Feature;
 use crate::nesting::Nesting;
 use crate::wire::FieldNames;
-use crate::{Error, ErrorKind, Sharing};
+use crate::{Error, ErrorKind, Sharing, is_primitive, recognize};
 
 /// Watches one value while another format encodes it.
 pub struct Recorder {
@@ -53,7 +53,7 @@ impl Recorder {
         self.outline.position.advance(steps);
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn record_variant(&self, name: Name, index: u32, variant: Name, has_data: bool) -> Owner {
         let owner = Owner::of_variant(name, index);
         self.outline.record(owner, Fingerprint::variant(variant, has_data));
@@ -79,8 +79,8 @@ impl<T: Serialize> Serialize for Outermost<'_, T> {
         let recorder = self.recorder;
         // Some formats measure a value before they write it.
         recorder.outline.clear();
-        let context = Context { recorder, nesting: Nesting::outermost(recorder.max_depth) };
-        context.watch(self.value).serialize(serializer)
+        let nesting = Nesting::outermost(recorder.max_depth);
+        Context { recorder, nesting, route: Route::default() }.watch(self.value).serialize(serializer)
     }
 }
 
@@ -89,6 +89,7 @@ impl<T: Serialize> Serialize for Outermost<'_, T> {
 struct Context<'a> {
     recorder: &'a Recorder,
     nesting: Nesting,
+    route: Route,
 }
 
 /// A value or serializer whose parts are watched in turn.
@@ -101,6 +102,11 @@ impl<'a> Context<'a> {
     #[inline]
     fn watch<T>(self, inner: T) -> Recording<'a, T> {
         Recording { inner, context: self }
+    }
+
+    #[inline]
+    fn then(self, step: u32) -> Self {
+        Self { route: self.route.then(step), ..self }
     }
 
     #[inline]
@@ -122,16 +128,40 @@ impl<'a> Context<'a> {
         Ok(Compound { inner: begin()?, context, announced, count: 0 })
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn named_fields<C, E: ser::Error>(
         self,
         owner: Owner,
         begin: impl FnOnce() -> Result<C, E>,
     ) -> Result<NamedFields<'a, C>, E> {
-        let (context, entry) =
-            (self.descend()?, self.recorder.outline.record(owner, Fingerprint(0)));
+        let context = self.descend()?.then(owner.0);
+        let open = self.recorder.outline.open(context.route);
         let (names, name_set, count) = Default::default();
-        Ok(NamedFields { inner: begin()?, context, entry, owner, names, name_set, count })
+        Ok(NamedFields { inner: begin()?, context, open, owner, names, name_set, count })
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn unnamed_fields<C, E: ser::Error>(
+        self,
+        owner: Owner,
+        len: usize,
+        begin: impl FnOnce() -> Result<C, E>,
+    ) -> Result<UnnamedFields<'a, C>, E> {
+        let parts = self.then(owner.0).parts(Some(len), begin)?;
+        let open = self.recorder.outline.open(parts.context.route);
+        Ok(UnnamedFields { parts, open, owner, fingerprint: Fingerprint::unnamed(len) })
+    }
+
+    /// Out of line, so that the usual case keeps its context in registers.
+    #[cold]
+    #[inline(never)]
+    fn on_new_stack<T: Serialize + ?Sized, S: Serializer>(
+        self,
+        value: &T,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        let go_on = |nesting| Self { nesting, ..self }.watch(value).serialize(serializer);
+        self.nesting.on_new_stack(go_on).map_err(|error| self.recorder.refuse(error))?
     }
 }
 
@@ -141,9 +171,8 @@ impl<T: Serialize + ?Sized> Serialize for Recording<'_, &T> {
         let Self { inner, context } = *self;
         // A reference may lead to a value that has a destructor.
         let may_recurse = needs_drop::<T>() || size_of_val(inner) == size_of::<&u8>();
-        if may_recurse && context.nesting.wants_new_stack(0) {
-            let go_on = |nesting| Context { nesting, ..context }.watch(inner).serialize(serializer);
-            return context.nesting.on_new_stack(go_on).map_err(|e| context.recorder.refuse(e))?;
+        if may_recurse && !is_primitive::<T>() && context.nesting.wants_new_stack(0) {
+            return context.on_new_stack(inner, serializer);
         }
         if let Some(mut sharing) = Sharing::of::<T>() {
             sharing.add(context.recorder.sharing.get());
@@ -171,8 +200,8 @@ impl<'a, S: Serializer> Serializer for Recording<'a, S> {
     type SerializeSeq = Compound<'a, S::SerializeSeq>;
     type SerializeMap = Compound<'a, S::SerializeMap>;
     type SerializeTuple = Compound<'a, S::SerializeTuple>;
-    type SerializeTupleStruct = Compound<'a, S::SerializeTupleStruct>;
-    type SerializeTupleVariant = Compound<'a, S::SerializeTupleVariant>;
+    type SerializeTupleStruct = UnnamedFields<'a, S::SerializeTupleStruct>;
+    type SerializeTupleVariant = UnnamedFields<'a, S::SerializeTupleVariant>;
     type SerializeStruct = NamedFields<'a, S::SerializeStruct>;
     type SerializeStructVariant = NamedFields<'a, S::SerializeStructVariant>;
 
@@ -235,6 +264,20 @@ impl<'a, S: Serializer> Serializer for Recording<'a, S> {
     }
 
     #[inline]
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<S::Ok, S::Error> {
+        let mut items = items.into_iter();
+        // Primitives have nothing to watch but their number.
+        if let Some(elements) = recognize::slice_elements(&items) {
+            self.context.descend()?.recorder.advance(1 + elements.len);
+            return self.inner.collect_seq(items);
+        }
+        let (least, most) = items.size_hint();
+        let mut sequence = self.serialize_seq(most.filter(|most| *most == least))?;
+        items.try_for_each(|item| ser::SerializeSeq::serialize_element(&mut sequence, &item))?;
+        ser::SerializeSeq::end(sequence)
+    }
+
+    #[inline]
     fn serialize_map(self, len: Option<usize>) -> Result<Self::SerializeMap, S::Error> {
         if len.is_none() && self.context.recorder.is_positional {
             return Err(self.context.recorder.refuse(Feature::Flatten.refuse()));
@@ -248,22 +291,22 @@ impl<'a, S: Serializer> Serializer for Recording<'a, S> {
         self.context.parts(Some(len), || self.inner.serialize_tuple(len))
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn serialize_tuple_struct(
         self,
         name: Name,
         len: usize,
     ) -> Result<Self::SerializeTupleStruct, S::Error> {
-        self.context.recorder.outline.record(Owner::of_struct(name), Fingerprint::unnamed(len));
-        self.context.parts(Some(len), || self.inner.serialize_tuple_struct(name, len))
+        let begin = || self.inner.serialize_tuple_struct(name, len);
+        self.context.unnamed_fields(Owner::of_struct(name), len, begin)
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn serialize_struct(self, name: Name, len: usize) -> Result<Self::SerializeStruct, S::Error> {
         self.context.named_fields(Owner::of_struct(name), || self.inner.serialize_struct(name, len))
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn serialize_unit_variant(
         self,
         name: Name,
@@ -274,7 +317,7 @@ impl<'a, S: Serializer> Serializer for Recording<'a, S> {
         self.inner.serialize_unit_variant(name, index, variant)
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
         self,
         name: Name,
@@ -282,12 +325,12 @@ impl<'a, S: Serializer> Serializer for Recording<'a, S> {
         variant: Name,
         value: &T,
     ) -> Result<S::Ok, S::Error> {
-        self.context.recorder.record_variant(name, index, variant, true);
-        let value = self.context.descend()?.watch(value);
+        let owner = self.context.recorder.record_variant(name, index, variant, true);
+        let value = self.context.descend()?.then(owner.0).watch(value);
         self.inner.serialize_newtype_variant(name, index, variant, &value)
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn serialize_tuple_variant(
         self,
         name: Name,
@@ -296,12 +339,11 @@ impl<'a, S: Serializer> Serializer for Recording<'a, S> {
         len: usize,
     ) -> Result<Self::SerializeTupleVariant, S::Error> {
         let owner = self.context.recorder.record_variant(name, index, variant, true);
-        self.context.recorder.outline.record(owner, Fingerprint::unnamed(len));
         let begin = || self.inner.serialize_tuple_variant(name, index, variant, len);
-        self.context.parts(Some(len), begin)
+        self.context.unnamed_fields(owner, len, begin)
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn serialize_struct_variant(
         self,
         name: Name,
@@ -335,7 +377,7 @@ impl<T: Display + ?Sized> Display for Measured<'_, T> {
     }
 }
 
-/// Elements, entries or unnamed fields.
+/// Elements, entries or the fields of a tuple.
 struct Compound<'a, C> {
     inner: C,
     context: Context<'a>,
@@ -357,7 +399,7 @@ impl<C> Compound<'_, C> {
 }
 
 macro_rules! impl_parts {
-    ($($form:ident $method:ident { $($more:item)? })*) => {$(
+    ($($form:ident $method:ident $step:expr, { $($more:item)? })*) => {$(
         impl<C: ser::$form> ser::$form for Compound<'_, C> {
             type Ok = C::Ok;
             type Error = C::Error;
@@ -365,10 +407,11 @@ macro_rules! impl_parts {
             #[inline]
             fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), C::Error> {
                 self.count += 1;
-                self.inner.$method(&self.context.watch(value))
+                let step: fn(usize) -> usize = $step;
+                self.inner.$method(&self.context.then(step(self.count) as u32).watch(value))
             }
 
-            #[inline]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn end(self) -> Result<C::Ok, C::Error> {
                 self.checked()?.end()
             }
@@ -379,23 +422,52 @@ macro_rules! impl_parts {
 }
 
 impl_parts! {
-    SerializeSeq serialize_element {}
-    SerializeTuple serialize_element {}
-    SerializeTupleStruct serialize_field {}
-    SerializeTupleVariant serialize_field {}
-    SerializeMap serialize_key {
+    SerializeSeq serialize_element |_| 0, {}
+    SerializeTuple serialize_element |count| count, {}
+    SerializeTupleStruct serialize_field |count| count, {}
+    SerializeTupleVariant serialize_field |count| count, {}
+    SerializeMap serialize_key |_| 0, {
         #[inline]
         fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), C::Error> {
-            self.inner.serialize_value(&self.context.watch(value))
+            self.inner.serialize_value(&self.context.then(1).watch(value))
         }
     }
 }
+
+/// The fields of a tuple struct or tuple variant.
+struct UnnamedFields<'a, C> {
+    parts: Compound<'a, C>,
+    open: OpenStruct,
+    owner: Owner,
+    fingerprint: Fingerprint,
+}
+
+macro_rules! impl_unnamed_fields {
+    ($($form:ident)*) => {$(
+        impl<C: ser::$form> ser::$form for UnnamedFields<'_, C> {
+            type Ok = C::Ok;
+            type Error = C::Error;
+
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            fn serialize_field<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), C::Error> {
+                ser::$form::serialize_field(&mut self.parts, value)
+            }
+
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            fn end(self) -> Result<C::Ok, C::Error> {
+                self.parts.context.recorder.outline.close(self.open, self.owner, self.fingerprint);
+                ser::$form::end(self.parts)
+            }
+        }
+    )*};
+}
+impl_unnamed_fields!(SerializeTupleStruct SerializeTupleVariant);
 
 /// Named fields. Their fingerprint is filled in once all the names have been seen.
 struct NamedFields<'a, C> {
     inner: C,
     context: Context<'a>,
-    entry: usize,
+    open: OpenStruct,
     owner: Owner,
     names: FieldNames,
     name_set: NameSet,
@@ -408,7 +480,7 @@ macro_rules! impl_named_fields {
             type Ok = C::Ok;
             type Error = C::Error;
 
-            #[inline]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn serialize_field<T: Serialize + ?Sized>(
                 &mut self,
                 name: Name,
@@ -418,7 +490,7 @@ macro_rules! impl_named_fields {
                 self.names.push_hash(normalized_name);
                 self.name_set = self.name_set.with(normalized_name);
                 self.count += 1;
-                self.inner.serialize_field(name, &self.context.watch(value))
+                self.inner.serialize_field(name, &self.context.then(self.count as u32).watch(value))
             }
 
             fn skip_field(&mut self, name: Name) -> Result<(), C::Error> {
@@ -428,11 +500,11 @@ macro_rules! impl_named_fields {
                 self.inner.skip_field(name)
             }
 
-            #[inline]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn end(self) -> Result<C::Ok, C::Error> {
                 let fingerprint = Fingerprint::fields(self.count, self.names);
                 let owner = self.owner.with_fields(self.name_set);
-                self.context.recorder.outline.amend(self.entry, owner, fingerprint);
+                self.context.recorder.outline.close(self.open, owner, fingerprint);
                 self.inner.end()
             }
         }

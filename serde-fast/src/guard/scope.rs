@@ -6,6 +6,7 @@ use std::ptr;
 
 use serde::de;
 
+use super::fingerprint::KnownVariants;
 use super::outline::Outline;
 use crate::nesting::Nesting;
 use crate::{Budget, Error};
@@ -20,6 +21,7 @@ pub(super) struct Scope {
     pub(super) nesting: Nesting,
     pub(super) positional: Cell<bool>,
     pub(super) outline: Outline,
+    pub(super) variants: KnownVariants,
     pub(super) refusal: OnceCell<Error>,
 }
 
@@ -31,10 +33,12 @@ impl Scope {
             nesting: Nesting::outermost(budget.max_depth()),
             positional: Cell::new(false),
             outline,
+            variants: KnownVariants::default(),
             refusal: OnceCell::new(),
         }
     }
 
+    #[inline]
     pub(super) fn enter<R>(&self, run: impl FnOnce() -> R) -> R {
         struct Restore(*const Scope);
         impl Drop for Restore {
@@ -46,11 +50,15 @@ impl Scope {
         run()
     }
 
+    #[inline]
     pub(super) fn with_current<R>(run: impl FnOnce(&Scope) -> R) -> R {
-        let fallback = Scope::new(Budget::for_input(0), Outline::default());
+        let mut fallback = None;
         // SAFETY: `enter` keeps the scope borrowed for as long as `CURRENT` points to it, also when
         // it unwinds. This call is nested in that one, and the reference cannot leave `run`.
-        run(unsafe { CURRENT.get().as_ref() }.unwrap_or(&fallback))
+        run(match unsafe { CURRENT.get().as_ref() } {
+            Some(scope) => scope,
+            None => fallback.insert(Scope::new(Budget::for_input(0), Outline::default())),
+        })
     }
 
     #[inline]

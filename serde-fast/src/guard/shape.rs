@@ -10,6 +10,7 @@ use crate::{Budget, Error};
 
 /// What the type has asked the format for.
 #[derive(Clone, Copy)]
+#[repr(u8)] // a plain tag is quicker to test
 pub(super) enum Shape {
     Unnamed { len: usize, written: Option<usize> },
     Named { names: Names, fingerprint: Option<Fingerprint> },
@@ -17,24 +18,62 @@ pub(super) enum Shape {
     Other,
 }
 
+/// What a visitor compares its input with.
+pub(super) trait Expectation {
+    fn scope(&self) -> &Scope;
+    fn shape(&self) -> &Shape;
+}
+
+impl Expectation for Scope {
+    #[inline]
+    fn scope(&self) -> &Scope {
+        self
+    }
+
+    #[inline]
+    fn shape(&self) -> &Shape {
+        &Shape::Other
+    }
+}
+
+/// A scope, and the shape of the value that is next in it.
+pub(super) struct Shaped<'s> {
+    pub(super) scope: &'s Scope,
+    pub(super) shape: Shape,
+}
+
+impl Expectation for Shaped<'_> {
+    #[inline]
+    fn scope(&self) -> &Scope {
+        self.scope
+    }
+
+    #[inline]
+    fn shape(&self) -> &Shape {
+        &self.shape
+    }
+}
+
 impl Shape {
-    #[inline]
-    pub(super) fn other(_: &Scope) -> Self {
-        Self::Other
+    /// Finds in the outline what was written for these fields.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn look_up(&mut self, scope: &Scope, owner: Option<Owner>) {
+        if !scope.outline.is_quiet() {
+            self.take_fingerprint(scope, owner);
+        }
     }
 
-    #[inline]
-    pub(super) fn of_tuple_struct(scope: &Scope, name: &str, len: usize) -> Self {
-        Self::unnamed(scope, Some(Owner::of_struct(name)), len)
+    #[cold]
+    #[inline(never)]
+    fn take_fingerprint(&mut self, scope: &Scope, owner: Option<Owner>) {
+        match *self {
+            Self::Unnamed { len, .. } => *self = Self::unnamed(scope, owner, len),
+            Self::Named { names, .. } => *self = Self::named(scope, owner, names),
+            _ => {}
+        }
     }
 
-    #[inline]
-    pub(super) fn of_struct(scope: &Scope, name: &str, names: Names) -> Self {
-        Self::named(scope, Some(Owner::of_struct(name)), names)
-    }
-
-    #[inline]
-    pub(super) fn unnamed(scope: &Scope, owner: Option<Owner>, len: usize) -> Self {
+    fn unnamed(scope: &Scope, owner: Option<Owner>, len: usize) -> Self {
         let is_unnamed = |fingerprint: Fingerprint| {
             fingerprint.count().map(Fingerprint::unnamed) == Some(fingerprint)
         };
@@ -43,8 +82,7 @@ impl Shape {
         Self::Unnamed { len, written: found.and_then(|(_, fingerprint)| fingerprint.count()) }
     }
 
-    #[inline]
-    pub(super) fn named(scope: &Scope, owner: Option<Owner>, names: Names) -> Self {
+    fn named(scope: &Scope, owner: Option<Owner>, names: Names) -> Self {
         let is_named = |fingerprint: Fingerprint| {
             fingerprint.count().is_some_and(|n| n == 0 || fingerprint != Fingerprint::unnamed(n))
         };
@@ -60,7 +98,7 @@ impl Shape {
     }
 
     /// Only one variant begins at a position, so its fingerprint is taken whichever type wrote it.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn of_enum(scope: &Scope, name: &'static str, variants: Names) -> Self {
         let found = scope.outline.take(|_, fingerprint| fingerprint.count().is_none());
         Self::Enum(found.map(|(owner, fingerprint)| WrittenVariant {
@@ -74,24 +112,33 @@ impl Shape {
 
     /// How many fields the type has names or places for.
     #[inline]
-    pub(super) fn fields(self) -> Option<usize> {
-        match self {
+    pub(super) fn fields(&self) -> Option<usize> {
+        match *self {
             Self::Unnamed { len, .. } => Some(len),
             Self::Named { names, .. } => Some(names.len()),
             _ => None,
         }
     }
 
+    /// Whether [`Self::check_positions`] has nothing to find.
+    #[inline]
+    pub(super) fn is_unchecked(&self, claimed: Option<usize>) -> bool {
+        match *self {
+            Self::Unnamed { len, written } => written.is_none() && claimed.is_none_or(|n| n <= len),
+            Self::Named { fingerprint, .. } => fingerprint.is_none(),
+            _ => true,
+        }
+    }
+
     /// Checks fields that come by position, of which the format claims to have `claimed`.
     ///
     /// Returns their number, if only the visitor can tell whether that is right.
-    #[inline]
     pub(super) fn check_positions(
-        self,
+        &self,
         claimed: Option<usize>,
         budget: &mut Budget,
     ) -> Result<Option<usize>, Error> {
-        let (is_sound, ambiguous) = match self {
+        let (is_sound, ambiguous) = match *self {
             Self::Unnamed { len, written } => {
                 // A format that writes the count lets the visitor fill in for the last fields.
                 let fits = |written| written == len || claimed == Some(written);
@@ -115,8 +162,8 @@ impl Shape {
 
     /// Fields that come with their names need no check, but the outline may have lost its place.
     #[inline]
-    pub(super) fn follow_names<E: de::Error>(self, scope: &Scope) -> Result<(), E> {
-        if let Self::Named { names, fingerprint: Some(fingerprint) } = self
+    pub(super) fn follow_names<E: de::Error>(&self, scope: &Scope) -> Result<(), E> {
+        if let Self::Named { names, fingerprint: Some(fingerprint) } = *self
             && !(fingerprint.count() == Some(names.len())
                 && scope.charge::<_, E>(|budget| fingerprint.has_fields_among(names, budget))?)
         {

@@ -10,8 +10,8 @@ use serde::de::{self, DeserializeSeed, Deserializer, Visitor};
 
 use super::fingerprint::{Fingerprint, Names, Owner};
 use super::scope::Scope;
-use super::shape::Shape;
-use super::visitor::{Contents, GuardedVisitor};
+use super::shape::{Shape, Shaped};
+use super::visitor::{Fields, GuardedVisitor};
 use super::wrappers::Context;
 use crate::error::Feature;
 use crate::{Error, is_primitive};
@@ -98,7 +98,7 @@ impl<'de, T: DeserializeSeed<'de>> Visitor<'de> for Tag<'_, T> {
     fn visit_u64<E: de::Error>(self, index: u64) -> Result<T::Value, E> {
         let written = self.written.expect("only then is a tag visited");
         let WrittenVariant { variants, fingerprint, .. } = written;
-        let mut name = fingerprint.find_variant(variants, index as usize);
+        let mut name = self.scope.variants.find(fingerprint, variants, index as usize);
         if !written.owner.has_index(index) {
             // The reader has lost count.
             self.scope.outline.abandon();
@@ -185,26 +185,24 @@ impl<'de, A: de::VariantAccess<'de>> de::VariantAccess<'de> for GuardedEnum<'_, 
     #[inline]
     fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<T::Value, A::Error> {
         self.expect(true)?;
-        self.context.enter(|context| self.inner.newtype_variant_seed(context.guard(seed)))
+        self.context.enter(|context| self.inner.newtype_variant_seed(context.seed(seed)))
     }
 
     #[inline]
     fn tuple_variant<V: Visitor<'de>>(self, len: usize, inner: V) -> Result<V::Value, A::Error> {
         self.expect(true)?;
-        let (context, shape) = (self.context, Shape::unnamed(self.context.scope, self.owner, len));
-        self.inner.tuple_variant(
-            len,
-            GuardedVisitor { inner, context, contents: Contents::Fields, shape },
-        )
+        let Context { scope, nesting } = self.context;
+        let mut expected = Shaped { scope, shape: Shape::Unnamed { len, written: None } };
+        expected.shape.look_up(scope, self.owner);
+        self.inner.tuple_variant(len, GuardedVisitor::new(inner, &expected, nesting, Fields))
     }
 
     #[inline]
     fn struct_variant<V: Visitor<'de>>(self, names: Names, inner: V) -> Result<V::Value, A::Error> {
         self.expect(true)?;
-        let (context, shape) = (self.context, Shape::named(self.context.scope, self.owner, names));
-        self.inner.struct_variant(
-            names,
-            GuardedVisitor { inner, context, contents: Contents::Fields, shape },
-        )
+        let Context { scope, nesting } = self.context;
+        let mut expected = Shaped { scope, shape: Shape::Named { names, fingerprint: None } };
+        expected.shape.look_up(scope, self.owner);
+        self.inner.struct_variant(names, GuardedVisitor::new(inner, &expected, nesting, Fields))
     }
 }

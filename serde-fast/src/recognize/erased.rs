@@ -14,6 +14,8 @@ pub(super) unsafe trait LifetimeFree: 'static {}
 unsafe impl<P: Primitive> LifetimeFree for P {}
 // SAFETY: an array adds no lifetime.
 unsafe impl<P: Primitive, const N: usize> LifetimeFree for [P; N] {}
+// SAFETY: nor does a vector.
+unsafe impl<P: Primitive> LifetimeFree for Vec<P> {}
 
 /// Invariant: `address` points to a value of the type with this `id`, which is borrowed for `'a`.
 /// The id leaves out that type's lifetimes, all of which outlive `'a`.

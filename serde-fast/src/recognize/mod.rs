@@ -7,6 +7,7 @@
 mod erased;
 mod vectors;
 mod arrays;
+mod rows;
 mod paths;
 
 use std::any::TypeId;
@@ -16,6 +17,7 @@ use serde::de::{self, DeserializeOwned, Visitor};
 
 pub(crate) use self::arrays::{NumberArray, array_bytes, slice_of_arrays};
 pub(crate) use self::paths::{IsPathBuf, as_path};
+pub(crate) use self::rows::{Rows, slice_of_rows};
 pub(crate) use self::vectors::{ReadVec, read_if_vec, slice_elements};
 
 /// Whether `visitor` is the id of the private visitor that `T` hands to a deserializer.

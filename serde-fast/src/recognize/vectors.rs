@@ -8,7 +8,6 @@ use serde::de::Visitor;
 
 use super::erased::Erased;
 use super::is_visitor_of;
-use crate::Error;
 use crate::primitive::{Primitive, with_numbers};
 
 /// The elements of a slice of primitives, as bytes.
@@ -48,30 +47,32 @@ pub(crate) fn slice_elements<I>(iterator: &I) -> Option<Elements<'_>> {
 
 /// Something that can read a vector of any primitive.
 pub(crate) trait ReadVec {
-    fn read_vec<P: Primitive>(&mut self) -> Result<Vec<P>, Error>;
+    type Error;
+
+    fn read_vec<P: Primitive>(&mut self) -> Result<Vec<P>, Self::Error>;
 }
 
 /// Reads the value of `V` through `reader`, if `V` is serde's own visitor for a primitive vector.
 ///
 /// A user's visitor that also yields such a vector may do anything on the way, and is not matched.
 #[inline]
-pub(crate) fn read_if_vec<'de, V: Visitor<'de>>(
-    reader: &mut impl ReadVec,
-) -> Option<Result<V::Value, Error>> {
+pub(crate) fn read_if_vec<'de, V: Visitor<'de>, R: ReadVec>(
+    reader: &mut R,
+) -> Option<Result<V::Value, R::Error>> {
     /// # Safety
     ///
     /// `out` is an unaliased place for the type whose id is `value`. `Some(Ok(()))` initialises it.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn erased(
-        reader: &mut impl ReadVec,
+    unsafe fn erased<R: ReadVec>(
+        reader: &mut R,
         (visitor, value): (TypeId, TypeId),
         out: *mut (),
-    ) -> Option<Result<(), Error>> {
+    ) -> Option<Result<(), R::Error>> {
         macro_rules! try_each {
             ($($element:ty)*) => {$(
                 if value == TypeId::of::<Vec<$element>>() && is_visitor_of::<Vec<$element>>(visitor) {
                     // SAFETY: the ids match, so `out` is a place for this vector.
-                    return Some(read_to::<$element>(reader, unsafe { &mut *out.cast() }));
+                    return Some(read_to::<$element, R>(reader, unsafe { &mut *out.cast() }));
                 }
             )*};
         }
@@ -79,10 +80,10 @@ pub(crate) fn read_if_vec<'de, V: Visitor<'de>>(
         None
     }
     #[inline]
-    fn read_to<P: Primitive>(
-        reader: &mut impl ReadVec,
+    fn read_to<P: Primitive, R: ReadVec>(
+        reader: &mut R,
         out: &mut MaybeUninit<Vec<P>>,
-    ) -> Result<(), Error> {
+    ) -> Result<(), R::Error> {
         reader.read_vec().map(|vector| _ = out.write(vector))
     }
     let mut out = MaybeUninit::<V::Value>::uninit();

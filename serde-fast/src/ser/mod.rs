@@ -11,9 +11,10 @@ use serde::ser::{Serialize, SerializeMap, SerializeSeq, Serializer};
 use self::compound::{Collection, Struct, Tuple};
 use crate::error::Feature;
 use crate::nesting::Nesting;
+use crate::recognize::{self, Rows};
 use crate::sink::DryRun;
 use crate::wire::{self, VariantKind, VariantTag};
-use crate::{Error, MAX_DEPTH, MIN_RUN, Sharing, Sink, recognize};
+use crate::{Error, MAX_DEPTH, MIN_ROW, MIN_RUN, Sharing, Sink};
 
 /// Appends the encoding of `value` to `sink`. After an error, the sink holds part of it.
 #[inline]
@@ -109,6 +110,26 @@ impl<S: Sink> Encoder<'_, S> {
         }
         self.sink.write(&len.to_ne_bytes())?;
         self.sink.write(bytes)
+    }
+
+    /// Hands the long rows to the sink, and writes the rest. Returns false if it does not take them.
+    #[inline]
+    fn table(&mut self, rows: Rows<'_>) -> Result<bool, Error> {
+        let sink = self.reborrow().descend()?.sink;
+        let is_long = |bytes: &&[u8]| bytes.len() >= MIN_ROW;
+        if !sink.offer_rows(rows.iter().map(|row| row.bytes).filter(is_long), rows.align)? {
+            return Ok(false);
+        }
+        sink.write(&rows.len.to_ne_bytes())?;
+        for row in rows.iter() {
+            if is_long(&row.bytes) {
+                sink.write(&wire::mark_out_of_band(row.len).to_ne_bytes())?;
+            } else {
+                sink.write(&row.len.to_ne_bytes())?;
+                sink.write(row.bytes)?;
+            }
+        }
+        Ok(true)
     }
 
     #[inline]
@@ -279,7 +300,7 @@ impl<'a, S: Sink> Serializer for Encoder<'a, S> {
     }
 
     #[inline]
-    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<(), Error> {
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(mut self, items: I) -> Result<(), Error> {
         let items = items.into_iter();
         if let Some(elements) = recognize::slice_elements(&items) {
             return self.run(elements.bytes, elements.len, elements.align);
@@ -289,6 +310,11 @@ impl<'a, S: Sink> Serializer for Encoder<'a, S> {
             let sink = self.descend()?.sink;
             sink.write(&arrays.len.to_ne_bytes())?;
             return sink.write(arrays.bytes);
+        }
+        if let Some(rows) = recognize::slice_of_rows(&items)
+            && self.table(rows)?
+        {
+            return Ok(());
         }
         if self.nesting.wants_new_stack(0) {
             return self.on_new_stack(|encoder| encoder.elements(items));

@@ -5,7 +5,7 @@ mod run;
 
 use std::mem::MaybeUninit;
 
-pub use self::run::{MIN_RUN, Run};
+pub use self::run::{MIN_ROW, MIN_RUN, Run};
 use crate::Error;
 
 /// The input of [`decode`](crate::decode).

@@ -13,6 +13,9 @@ use crate::primitive::Primitive;
 /// The shortest run, in bytes, that is offered to [`Sink::offer_run`](crate::Sink::offer_run).
 pub const MIN_RUN: usize = 4096;
 
+/// The same for a row that is offered with others, to [`Sink::offer_rows`](crate::Sink::offer_rows).
+pub const MIN_ROW: usize = 1024;
+
 /// The bytes of a run that travelled out of band, in a block of the global allocator.
 ///
 /// The decoder checks its length and turns it into a `Vec` or `String`. That takes no copy when its
@@ -55,6 +58,16 @@ impl Run {
         // SAFETY: the block is `len` bytes long and nothing else refers to it.
         source.read_into(unsafe { slice::from_raw_parts_mut(start, len) })?;
         Ok(run)
+    }
+
+    /// Like `Vec::with_capacity`, but it can fail. It is quicker than `try_reserve_exact`.
+    #[inline]
+    pub(crate) fn empty_vec<P: Primitive>(capacity: usize) -> Result<Vec<P>, Error> {
+        let run = Self::allocate(capacity.saturating_mul(size_of::<P>()), align_of::<P>());
+        let start = ManuallyDrop::new(run.ok_or_else(Error::out_of_memory)?).start.as_ptr();
+        // SAFETY: the block has the layout of `[P; capacity]`, and comes from the global allocator
+        // unless it is empty. The run will not free it.
+        Ok(unsafe { Vec::from_raw_parts(start.cast(), 0, capacity) })
     }
 
     /// Whether the allocator has a block of `len` bytes just now.

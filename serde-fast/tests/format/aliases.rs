@@ -57,9 +57,14 @@ fn a_new_header_for_each_element_is_refused() {
 
 #[test]
 fn a_new_mark_for_each_element_is_refused() {
-    let (bytes, mut outline) = write(&vec![Aliased::default(); COUNT]);
-    let mark = outline.len() / COUNT;
-    vary_hashes(&mut outline, mark, mark - 2);
+    let (bytes, honest) = write(&vec![Aliased::default(); COUNT]);
+    // An honest writer leaves repeats out. A mark is a position, an owner and a fingerprint.
+    let mut outline = honest[..12].to_vec();
+    for position in (1u32..).step_by(20).take(COUNT) {
+        outline.extend(position.to_ne_bytes().iter().chain(&honest[16..24]));
+    }
+    assert!(read::<Vec<Aliased>>((bytes.clone(), outline.clone())).is_ok());
+    vary_hashes(&mut outline, 12, 10);
     assert_refused(read::<Vec<Aliased>>((bytes, outline)), TooLarge, "aliases");
 }
 

@@ -67,12 +67,30 @@ fn elements_payloads_and_boxes_are_charged() {
 }
 
 #[test]
+fn long_collections_cost_the_same_whether_or_not_they_state_their_length() {
+    fn check<T: Serialize + DeserializeOwned>(value: T, cost: usize) {
+        let (bytes, text) = (to_bincode(&value), serde_json::to_string(&value).unwrap());
+        assert!(from_bincode::<T>(cost, &bytes).is_ok() && from_json::<T>(cost, &text).is_ok());
+        assert_refused(from_bincode::<T>(cost - 1, &bytes).map(drop), TooLarge, "size limit");
+        assert_refused(from_json::<T>(cost - 1, &text).map(drop), TooLarge, "size limit");
+    }
+    let len = if cfg!(miri) { 20 } else { 70_000 };
+    check(vec![1u32; len], 4 * len);
+    check(vec![(1u32, 2u32); len], 8 * len);
+    check(vec![(); len], len);
+    check(vec![vec![1u8; 3]; len], (size_of::<Vec<u8>>() + 3) * len);
+}
+
+#[test]
 fn forged_lengths_allocate_little() {
     let claim = to_bincode(100_000_000u64);
     assert_refused(from_bincode::<Vec<()>>(usize::MAX, &claim), TooLarge, "empty elements");
     let (result, allocated) = allocated_by(|| from_bincode::<Vec<u64>>(1000, &claim));
     assert_refused(result, TooLarge, "size limit");
     assert!(allocated < 10_000, "{allocated}");
+    let (result, allocated) = allocated_by(|| from_bincode::<Vec<u64>>(usize::MAX, &claim));
+    assert_refused(result, Invalid, "UnexpectedEnd");
+    assert!(allocated < 1 << 20, "{allocated}");
 }
 
 #[test]

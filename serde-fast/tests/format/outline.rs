@@ -4,6 +4,7 @@ use std::fmt::Debug;
 
 use bincode::config::standard;
 use serde::de::{self, DeserializeOwned, VariantAccess};
+use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_fast::ErrorKind::{Invalid, Unsupported};
 use serde_fast::guard::{Limited, Recorder, positional, with_outline};
@@ -159,4 +160,54 @@ fn another_type_may_not_have_the_same_fields_in_another_order() {
     assert_refused(read::<Swapped>(write(&POINT)), Unsupported, "other fields");
     let shape = write(&Shape::At { x: 1, y: 2 });
     assert_refused(read::<SwappedShape>(shape), Unsupported, "other fields");
+}
+
+#[test]
+fn a_struct_that_repeats_is_outlined_only_at_first() {
+    let value = |len| vec![(Framed { point: POINT }, Pair(1, 2)); len];
+    assert_eq!(write(&value(1000)).1.len(), write(&value(100)).1.len());
+    assert_read_as(value(1000), value(1000));
+}
+
+#[test]
+fn a_repeat_is_checked_in_each_place_where_it_occurs() {
+    types! { struct Swapped { y: i32, x: i32 } }
+    let mut late = vec![(POINT, None); 100];
+    late.push((POINT, Some(POINT)));
+    assert_read_as(&late, late.clone());
+    assert_refused(read::<Vec<(Point, Option<Swapped>)>>(write(&late)), Unsupported, "other fields");
+}
+
+#[test]
+fn a_repeat_that_writes_other_fields_is_refused() {
+    struct Fickle(&'static str);
+    impl Serialize for Fickle {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            let mut fields = serializer.serialize_struct("Point", 2)?;
+            fields.serialize_field("x", &1)?;
+            fields.serialize_field(self.0, &2)?;
+            fields.end()
+        }
+    }
+    let with_last = |name| write(&Vec::from_iter([["y"; 99].as_slice(), &[name]].concat().into_iter().map(Fickle)));
+    assert_eq!(read::<Vec<Point>>(with_last("y")).unwrap(), [POINT; 100]);
+    assert_refused(read::<Vec<Point>>(with_last("z")), Unsupported, "other fields");
+}
+
+#[test]
+fn a_repeat_does_not_take_the_fingerprint_of_a_namesake_inside_it() {
+    types! {
+        #[serde(rename = "Point")]
+        struct Outer { inner: Inner, rest: u8 }
+        #[serde(rename = "Point")]
+        struct Inner { mode: Shifted }
+    }
+    let value = vec![Outer { inner: Inner { mode: Shifted::Second }, rest: 3 }; 100];
+    assert_read_as(&value, value.clone());
+}
+
+#[test]
+fn the_count_is_kept_through_vectors_of_primitives() {
+    let value = (vec![7u16; 70_000], vec![true; 3], Vec::<f32>::new(), Shifted::Second);
+    assert_read_as(&value, value.clone());
 }

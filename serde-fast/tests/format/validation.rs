@@ -39,6 +39,16 @@ proptest! {
     }
 
     #[test]
+    fn a_string_passes_only_if_std_takes_it(text in ".{0,40}", cut: Index, damage: Option<(Index, u8)>) {
+        let mut bytes = text.into_bytes();
+        bytes.truncate(cut.index(2 * bytes.len() + 1));
+        if let Some((at, byte)) = damage.filter(|_| !bytes.is_empty()) {
+            *at.get_mut(&mut bytes) = byte;
+        }
+        prop_assert_eq!(convert::<String>(&bytes).ok(), String::from_utf8(bytes).ok());
+    }
+
+    #[test]
     fn truncated_values(value in values(), cut: Index) {
         let bytes = to_vec(&value).unwrap();
         prop_assert!(from_slice::<Value>(&bytes[..cut.index(bytes.len())]).is_err());

@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::slice;
 
 use sandgate_core::protocol::cursor::invalid;
-use serde_fast::{Error, ErrorKind, Source};
+use serde_fast::{Error, ErrorKind};
 
 use super::{CodecFor, put_framed};
 use crate::values::{Receiver, Sender};
@@ -23,49 +23,54 @@ pub struct Abomonation;
 
 impl<T: abomonation::Abomonation + Clone> CodecFor<T> for Abomonation {
     fn write(value: &T, sender: &mut Sender<'_>) -> Result<(), Error> {
+        const { assert!(align_of::<T>() <= ALIGN, "abomonation cannot align this type") };
+        // The length comes next, and then the value.
+        sender.writer.align(ALIGN)?;
+        sender.writer.word(0)?;
         // SAFETY: whoever named this codec has accepted that padding is written out.
         put_framed(sender, |mut output| Ok(unsafe { abomonation::encode(value, &mut output) }?))?;
         // A debug build aborts on a misaligned vector. Let that happen here and not in the host.
         if cfg!(debug_assertions) && sandgate_core::guest::in_guest() {
-            let mut bytes = Vec::new();
-            // SAFETY: as above. Writing to a vector cannot fail.
-            let _ = unsafe { abomonation::encode(value, &mut bytes) };
-            decode::<T>(&mut &bytes[..], bytes.len())?;
+            let length = abomonation::measure(value);
+            let mut aligned = vec![0u128; length.div_ceil(ALIGN)];
+            // SAFETY: the vector has room for `length` bytes, and `encode` makes them a `T`.
+            unsafe {
+                let start = aligned.as_mut_ptr().cast();
+                abomonation::encode(value, &mut slice::from_raw_parts_mut(start, length))
+                    .map_err(|error| Error::new(ErrorKind::Unsupported, error))?;
+                decode::<T>(start, length)?;
+            }
         }
         Ok(())
     }
 
     fn read(receiver: &mut Receiver<'_>) -> Result<T, Error> {
-        let length = receiver.reader.word()?;
-        decode(&mut receiver.reader, length)
+        let reader = &mut receiver.reader;
+        reader.align(ALIGN)?;
+        reader.word()?;
+        let length = reader.word()?;
+        // SAFETY: `skip` vouches for the bytes, which are two words past an aligned address. Whoever
+        // named this codec has vouched that they hold a `T`, and that the other side leaves them alone.
+        unsafe { decode(reader.skip(length)?, length) }
     }
 }
 
-fn decode<T: abomonation::Abomonation + Clone>(
-    source: &mut impl Source,
+/// The value is read where it lies, so it must be aligned there.
+const ALIGN: usize = 16;
+
+/// # Safety
+/// The `length` bytes at `start` are aligned, writable, used by nothing else, and encode a `T`.
+unsafe fn decode<T: abomonation::Abomonation + Clone>(
+    start: *mut u8,
     length: usize,
 ) -> Result<T, Error> {
-    if length > source.remaining() {
-        return Err(invalid("the message ends too early"));
-    }
     if size_of::<T>() == 0 {
         // abomonation would index an empty slice.
         // SAFETY: a value of no size has no bytes to read, and the other side had one.
         return Ok(unsafe { NonNull::<T>::dangling().as_ref() }.clone());
     }
-    const { assert!(align_of::<T>() <= align_of::<u128>(), "abomonation cannot align this type") };
-    // The value is read in place, so its copy must be aligned.
-    let mut aligned = Vec::<u128>::new();
-    aligned
-        .try_reserve_exact(length.div_ceil(size_of::<u128>()))
-        .map_err(|error| Error::new(ErrorKind::TooLarge, error))?;
-    // SAFETY: the vector has room for `length` bytes, which `read_into` initialises. Whoever
-    // named this codec has vouched that they hold a `T`.
-    let decoded = unsafe {
-        source.read_into(slice::from_raw_parts_mut(aligned.as_mut_ptr().cast(), length))?;
-        abomonation::decode::<T>(slice::from_raw_parts_mut(aligned.as_mut_ptr().cast(), length))
-    };
-    decoded
+    // SAFETY: the caller's promise is the precondition of both functions.
+    unsafe { abomonation::decode::<T>(slice::from_raw_parts_mut(start, length)) }
         .map(|(value, _)| value.clone())
         .ok_or_else(|| invalid("abomonation cannot read the message"))
 }

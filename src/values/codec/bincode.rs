@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use bincode::config::standard;
+use bincode::enc::write::Writer;
+use bincode::error::EncodeError;
 use sandgate_core::protocol::CallFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -24,10 +26,19 @@ pub fn put<T: Serialize>(value: &T, sender: &mut Sender<'_>) -> Result<(), Error
     put_outlined::<Bincode, T>(value, true, sender)
 }
 
+/// bincode's own wrapper reaches a writer through a reference, and counts the bytes.
+struct ByValue<W>(W);
+
+impl<W: std::io::Write> Writer for ByValue<W> {
+    #[inline(always)]
+    fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
+        self.0.write_all(bytes).map_err(|inner| EncodeError::Io { inner, index: 0 })
+    }
+}
+
 impl Codec for Bincode {
-    fn encode<T: Serialize>(value: &T, mut out: impl std::io::Write) -> Result<(), CodecError> {
-        bincode::serde::encode_into_std_write(value, &mut out, standard())?;
-        Ok(())
+    fn encode<T: Serialize>(value: &T, out: impl std::io::Write) -> Result<(), CodecError> {
+        Ok(bincode::serde::encode_into_writer(value, ByValue(out), standard())?)
     }
 
     fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecError> {

@@ -8,6 +8,7 @@ mod bincode;
 
 use std::marker::PhantomData;
 
+use sandgate_core::protocol::cursor::Appender;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_fast::guard::{self, Limited, Recorder};
@@ -135,7 +136,7 @@ pub unsafe fn unchecked<C>() -> Named<C, false> {
 /// Lets a codec write straight into the message. It is passed by value, because a write through a
 /// `&mut` to it would not be inlined.
 struct Output<'a, 'b> {
-    sender: &'a mut Sender<'b>,
+    appender: Appender<'a, 'b>,
     failure: &'a mut Option<Error>,
 }
 
@@ -147,7 +148,7 @@ impl std::io::Write for Output<'_, '_> {
 
     #[inline(always)]
     fn write_all(&mut self, bytes: &[u8]) -> std::io::Result<()> {
-        self.sender.writer.write(bytes).map_err(|error| {
+        self.appender.write(bytes).map_err(|error| {
             *self.failure = Some(error);
             std::io::ErrorKind::StorageFull.into()
         })
@@ -159,6 +160,7 @@ impl std::io::Write for Output<'_, '_> {
 }
 
 /// Writes what `encode` writes, with its length in front. Returns that length.
+#[inline]
 fn put_framed(
     sender: &mut Sender<'_>,
     encode: impl FnOnce(Output<'_, '_>) -> Result<(), CodecError>,
@@ -166,7 +168,7 @@ fn put_framed(
     let length_at = sender.writer.position();
     sender.writer.word(0)?;
     let mut failure = None;
-    let encoded = encode(Output { sender, failure: &mut failure });
+    let encoded = encode(Output { appender: sender.writer.appender(), failure: &mut failure });
     failure.map_or(encoded.map_err(|error| Error::new(ErrorKind::Unsupported, error)), Err)?;
     let length = sender.writer.position() - length_at - size_of::<usize>();
     sender.writer.patch(length_at, &length.to_ne_bytes());
@@ -205,13 +207,16 @@ impl<C: Codec, T: Serialize + DeserializeOwned> CodecFor<T> for C {
     fn read(receiver: &mut Receiver<'_>) -> Result<T, Error> {
         let Receiver { reader, budget, .. } = receiver;
         let length = reader.word()?;
-        let bytes = reader.to_vec(length & !HAS_OUTLINE)?;
-        let outline_length = if length & HAS_OUTLINE == 0 { 0 } else { reader.word()? };
-        let outline = reader.to_vec(outline_length)?;
-        match guard::with_outline(budget, outline, || C::decode::<Limited<T>>(&bytes)) {
-            (_, Some(refusal)) => Err(refusal),
-            (Ok(Limited(value)), None) => Ok(value),
-            (Err(error), None) => Err(Error::new(ErrorKind::Invalid, error)),
-        }
+        reader.with_copy(length & !HAS_OUTLINE, |reader, bytes| {
+            let outline = match length & HAS_OUTLINE {
+                0 => Vec::new(),
+                _ => reader.word().and_then(|length| reader.to_vec(length))?,
+            };
+            match guard::with_outline(budget, outline, || C::decode::<Limited<T>>(bytes)) {
+                (_, Some(refusal)) => Err(refusal),
+                (Ok(Limited(value)), None) => Ok(value),
+                (Err(error), None) => Err(Error::new(ErrorKind::Invalid, error)),
+            }
+        })
     }
 }

@@ -1,5 +1,7 @@
 //! Each cursor stays inside its payload. These use nothing that Miri lacks, so it checks every access.
 
+use std::cell::Cell;
+
 use super::*;
 use crate::os::mapping::Mapping;
 use crate::protocol::mailbox::FIRST_VIEW;
@@ -89,13 +91,47 @@ fn a_payload_must_lie_in_the_mailbox() {
 fn runs_that_travel_apart_count_towards_the_limit() {
     let mailbox = mailbox();
     let mut writer = mailbox.writer(0);
-    writer.send_runs_with(|bytes, align| assert_eq!((bytes.len(), align), (16 << 10, 1)));
+    writer.send_runs_with(|run| assert!(matches!(run, ToHost::Run { len: 16384, align: 1, .. })));
     assert!(!writer.offer_run(&[0; 4096], 1).unwrap());
     assert!(writer.offer_run(&[0; 16 << 10], 1).unwrap());
     assert_eq!(kind_of(writer.claim(usize::MAX)), ErrorKind::TooLarge);
     writer.claim(4 << 10).unwrap();
     assert_eq!(kind_of(writer.write(&[0])), ErrorKind::TooLarge);
     assert_eq!(kind_of(writer.charge(1)), ErrorKind::TooLarge);
+}
+
+#[test]
+fn long_rows_take_one_message_and_are_not_copied() {
+    thread_local! { static SENT: Cell<Vec<ToHost>> = const { Cell::new(Vec::new()) } }
+    let mailbox = mailbox();
+    let write = |rows: &[Vec<u16>]| {
+        let mut writer = mailbox.writer(0);
+        writer.send_runs_with(|message| SENT.set([SENT.take(), vec![message]].concat()));
+        serde_fast::encode(rows, &mut writer).map(|()| (writer.payload().len, SENT.take()))
+    };
+    let mut rows = vec![vec![7; 512]; 17];
+    rows[3].pop();
+    let (len, sent) = write(&rows).unwrap();
+    assert_eq!(len, 8 + 17 * 8 + 1022);
+    assert!(matches!(sent[..], [ToHost::RunTable { count: 16, align: 2, .. }]), "{sent:?}");
+    assert_eq!(write(&rows[..3]).unwrap(), (8 + 3 * (8 + 1024), Vec::new()));
+    assert_eq!(kind_of(write(&vec![vec![7; 512]; 20])), ErrorKind::TooLarge);
+}
+
+#[test]
+fn an_appender_stops_at_the_limit_and_hands_back_what_it_wrote() {
+    let mailbox = mailbox();
+    let mut writer = mailbox.writer(64);
+    writer.write(&[1]).unwrap();
+    let mut appender = writer.appender();
+    appender.write(&vec![2; LIMIT - 2]).unwrap();
+    assert_eq!(kind_of(appender.write(&[3; 2])), ErrorKind::TooLarge);
+    appender.write(&[4]).unwrap();
+    drop(appender);
+    let mut reader = open(&mailbox, &writer);
+    assert_eq!(reader.with_copy(2, |_, few| Ok(few.to_vec())).unwrap(), [1, 2]);
+    assert_eq!(reader.with_copy(LIMIT - 2, |_, many| Ok(many[LIMIT - 3])).unwrap(), 4);
+    assert_eq!(kind_of(reader.with_copy(1, |_, _| Ok(()))), ErrorKind::Invalid);
 }
 
 #[test]

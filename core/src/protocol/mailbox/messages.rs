@@ -1,6 +1,6 @@
 //! Posts and receives a mailbox's messages.
 
-use serde_fast::MIN_RUN;
+use serde_fast::{MIN_ROW, MIN_RUN};
 
 use super::Mailbox;
 use crate::fault::{Cause, Outcome};
@@ -44,6 +44,12 @@ impl Mailbox {
                     || !matches!(align, 1 | 2 | 4 | 8 | 16) =>
             {
                 return Err(self.bad_run(len));
+            }
+            ToHost::RunTable { count, align, .. }
+                if !(1..=self.limit / MIN_ROW).contains(&count)
+                    || !matches!(align, 1 | 2 | 4 | 8 | 16) =>
+            {
+                return Err(self.bad_run(count.saturating_mul(MIN_ROW)));
             }
             _ => {}
         }
