@@ -58,12 +58,12 @@ pub trait Rkyv: Sized {
 impl<T> Rkyv for T
 where
     T: for<'a> rkyv::Serialize<
-        rkyv::api::high::HighSerializer<
-            Vec<u8>,
-            rkyv::ser::allocator::ArenaHandle<'a>,
-            rancor::Failure,
+            rkyv::api::high::HighSerializer<
+                Vec<u8>,
+                rkyv::ser::allocator::ArenaHandle<'a>,
+                rancor::Failure,
+            >,
         >,
-    >,
     T::Archived: for<'a> rkyv::bytecheck::CheckBytes<rkyv::api::high::HighValidator<'a, rancor::Failure>>
         + rkyv::Deserialize<T, rkyv::api::high::HighDeserializer<rancor::Failure>>,
 {

@@ -10,8 +10,9 @@ pub fn string(index: u64) -> String {
     "größe ".repeat(1 + index as usize % 8)
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(
+    Clone, PartialEq, Serialize, Deserialize, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize,
+)]
 pub struct Pair {
     x: f32,
     y: f32,
@@ -25,8 +26,9 @@ impl Pair {
 
 impl Abomonation for Pair {}
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(
+    Clone, PartialEq, Serialize, Deserialize, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize,
+)]
 pub enum Event {
     Idle,
     Key(u32),
@@ -45,8 +47,9 @@ impl Event {
 
 impl Abomonation for Event {}
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(
+    Clone, PartialEq, Serialize, Deserialize, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize,
+)]
 pub struct Shape {
     id: u64,
     name: String,
@@ -54,8 +57,9 @@ pub struct Shape {
     outline: Vec<Point>,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(
+    Clone, PartialEq, Serialize, Deserialize, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize,
+)]
 struct Point {
     x: f64,
     y: f64,

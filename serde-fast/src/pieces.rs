@@ -25,7 +25,8 @@ pub(crate) fn take<T, E>(decode: impl FnOnce() -> Result<T, E>) -> Result<T, E> 
     let result = decode();
     let Ok(value) = &result else { return result };
     // SAFETY: the size of `T` is a multiple of its alignment, and the original is forgotten.
-    let value = unsafe { if align_of::<T>() == 4 { read::<T, u32>(value) } else { read::<T, u64>(value) } };
+    let value =
+        unsafe { if align_of::<T>() == 4 { read::<T, u32>(value) } else { read::<T, u64>(value) } };
     let _ = ManuallyDrop::new(result);
     Ok(value)
 }

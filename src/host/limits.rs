@@ -34,9 +34,11 @@ impl Stopwatch {
     #[inline]
     fn read(self, guest: &RunningGuest) -> Duration {
         match self {
-            Self::Counted(start) => {
-                guest.instance.time_run().and_then(|now| now.checked_sub(start)).unwrap_or(Duration::MAX)
-            }
+            Self::Counted(start) => guest
+                .instance
+                .time_run()
+                .and_then(|now| now.checked_sub(start))
+                .unwrap_or(Duration::MAX),
             Self::Clock(start) => start.elapsed(),
         }
     }

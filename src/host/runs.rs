@@ -35,7 +35,12 @@ pub fn copy_run(guest: &mut RunningGuest, address: usize, len: usize, align: usi
 }
 
 /// Copies each run of the table of `count` places at `table`.
-pub fn copy_table(guest: &mut RunningGuest, table: usize, count: usize, align: usize) -> Outcome<()> {
+pub fn copy_table(
+    guest: &mut RunningGuest,
+    table: usize,
+    count: usize,
+    align: usize,
+) -> Outcome<()> {
     const AT_ONCE: usize = 64;
     let mut places = [RunPlace::default(); AT_ONCE];
     for done in (0..count).step_by(AT_ONCE) {
@@ -63,5 +68,7 @@ fn no_memory() -> Box<Cause> {
 
 #[cold]
 fn unreadable(address: usize, len: usize) -> Box<Cause> {
-    Cause::bad_reply(format_args!("{len} bytes at {address:#x} are not the guest's readable memory"))
+    Cause::bad_reply(format_args!(
+        "{len} bytes at {address:#x} are not the guest's readable memory"
+    ))
 }

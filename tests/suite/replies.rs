@@ -175,7 +175,13 @@ both_backends!(
         ) -> Vec<Vec<u8>> {
             let own = ROW.to_vec();
             let places = vec![[row.unwrap_or(own.as_ptr() as usize), len]; 2];
-            send((Kind::RunTable as u16, align, table.unwrap_or(places.as_ptr() as usize), 0, count));
+            send((
+                Kind::RunTable as u16,
+                align,
+                table.unwrap_or(places.as_ptr() as usize),
+                0,
+                count,
+            ));
             forge(counted(1, &counted(0xb10c << 48 | len, &[])))
         }
         sandboxes!(SB);

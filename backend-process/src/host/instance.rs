@@ -22,8 +22,8 @@ use super::crowding::{CROWDING, MICROSECOND, cpu, now};
 use super::launch::ServerHandle;
 use super::memory_usage::MemorySampler;
 use super::output::OutputRelay;
-use super::servers::Servers;
 use super::pacing::Pacer;
+use super::servers::Servers;
 use super::worker_process::WorkerProcess;
 use crate::options::Origin;
 use crate::protocol::server::{ServerRequest, TEMP_DIR_OVERRUN};
@@ -171,12 +171,12 @@ impl WorkerInstance {
     fn wait_until_ready(&mut self, mailbox: &Mailbox) -> Outcome<()> {
         let (mut answered, mut relay) = (false, Ok(()));
         let is_over = wait::retry(RESPONSE_TIMEOUT, |_| {
-                // The guest's fork handlers may be running.
-                relay = self.start_relay_if_needed(mailbox);
-                self.receive_refusals(mailbox);
-                answered = turn::sleep(mailbox.turn(), turn::HOST, Some(POLL_INTERVAL));
-                answered || relay.is_err() || self.process.has_exited()
-            });
+            // The guest's fork handlers may be running.
+            relay = self.start_relay_if_needed(mailbox);
+            self.receive_refusals(mailbox);
+            answered = turn::sleep(mailbox.turn(), turn::HOST, Some(POLL_INTERVAL));
+            answered || relay.is_err() || self.process.has_exited()
+        });
         relay?;
         if !is_over {
             let text = format!("it was not ready within {RESPONSE_TIMEOUT:?}");

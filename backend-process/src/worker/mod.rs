@@ -27,9 +27,9 @@ mod start;
 
 pub use hidden::{DescriptorLayout, Hidden};
 pub use offspring::LONGEST_OFFSPRING_FILTER;
+pub use output::notices_new_threads;
 pub use start::{FromHost, FromServer, TemplateRules, become_worker};
 #[cfg(test)]
 pub use state::insert_id;
-pub use output::notices_new_threads;
 pub use state::{OWN_ID, STACK_GUARD, WorkerConfig};
 pub use supervisor::Supervisor;

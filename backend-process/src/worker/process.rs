@@ -15,7 +15,8 @@ impl WorkerGlobals {
     /// Gets all its CPUs back before a call that would show or pass on the main thread's affinity.
     pub(super) fn unpin_for(&self, call: &Syscall) {
         let on_affinity = [libc::SYS_sched_getaffinity, libc::SYS_sched_setaffinity];
-        if (on_affinity.contains(&call.number) || precedes_a_thread(call)) && thread_id() == self.process_id()
+        if (on_affinity.contains(&call.number) || precedes_a_thread(call))
+            && thread_id() == self.process_id()
         {
             self.status.pin.ask(|| turn::wake_host(self.turn));
         }

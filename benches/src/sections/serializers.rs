@@ -58,7 +58,8 @@ pub fn run(run: &mut Run) {
                 has no adapter: its messages cross as bytes.";
     run.table(Table::times("Serializers", all().flat_map(split_by_codec).collect(), note));
     let ratios = |ratio: fn(&Row, &str) -> Option<f64>, names: &[&str]| {
-        let row = |row: &Row| Row::of(&row.label, names.iter().map(|&name| (name, ratio(row, name))));
+        let row =
+            |row: &Row| Row::of(&row.label, names.iter().map(|&name| (name, ratio(row, name))));
         all().map(row).collect()
     };
     let note = "Both on one thread.";

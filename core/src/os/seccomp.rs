@@ -5,9 +5,9 @@
 //! takes the harsher, so the child dies where the host would, and no call is carried out.
 
 use std::ffi::c_int;
+use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::io;
 
 use super::mapping::SharedAtomics;
 use super::probe;

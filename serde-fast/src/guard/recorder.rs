@@ -80,7 +80,9 @@ impl<T: Serialize> Serialize for Outermost<'_, T> {
         // Some formats measure a value before they write it.
         recorder.outline.clear();
         let nesting = Nesting::outermost(recorder.max_depth);
-        Context { recorder, nesting, route: Route::default() }.watch(self.value).serialize(serializer)
+        Context { recorder, nesting, route: Route::default() }
+            .watch(self.value)
+            .serialize(serializer)
     }
 }
 

@@ -46,7 +46,9 @@ impl<'de, A: SeqAccess<'de>> ReadVec for VecReader<'_, 'de, A> {
         let bytes = size_of_val(&vector[..]);
         scope.outline.position.advance(vector.len());
         // It may be on its way to an `Rc<[P]>`.
-        scope.charge::<_, A::Error>(|budget| budget.charge_run(bytes).and(budget.check_copy(bytes)))?;
+        scope.charge::<_, A::Error>(|budget| {
+            budget.charge_run(bytes).and(budget.check_copy(bytes))
+        })?;
         Ok(vector)
     }
 }

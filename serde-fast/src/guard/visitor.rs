@@ -93,7 +93,9 @@ macro_rules! visit_payloads {
     )*};
 }
 
-impl<'de, V: Visitor<'de>, C: Contents, X: Expectation> Visitor<'de> for GuardedVisitor<'_, V, C, X> {
+impl<'de, V: Visitor<'de>, C: Contents, X: Expectation> Visitor<'de>
+    for GuardedVisitor<'_, V, C, X>
+{
     type Value = V::Value;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -130,12 +132,14 @@ impl<'de, V: Visitor<'de>, C: Contents, X: Expectation> Visitor<'de> for Guarded
 
     #[inline]
     fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<V::Value, D::Error> {
-        self.context().enter(|context| self.inner.visit_newtype_struct(context.guard::<V::Value, D>(inner)))
+        self.context()
+            .enter(|context| self.inner.visit_newtype_struct(context.guard::<V::Value, D>(inner)))
     }
 
     #[inline]
     fn visit_seq<A: SeqAccess<'de>>(self, mut inner: A) -> Result<V::Value, A::Error> {
-        let (scope, claimed, shape) = (self.context().scope, inner.size_hint(), self.expected.shape());
+        let (scope, claimed, shape) =
+            (self.context().scope, inner.size_hint(), self.expected.shape());
         self.advance(1);
         if C::ARE_ELEMENTS
             && let Some(vector) = vectors::read_if_primitive::<V, A>(&mut inner, self.context())
@@ -180,7 +184,8 @@ impl<'de, V: Visitor<'de>, C: Contents, X: Expectation> Visitor<'de> for Guarded
     #[inline]
     fn visit_enum<A: de::EnumAccess<'de>>(self, inner: A) -> Result<V::Value, A::Error> {
         self.advance(1);
-        let written = if let Shape::Enum(written) = *self.expected.shape() { written } else { None };
+        let written =
+            if let Shape::Enum(written) = *self.expected.shape() { written } else { None };
         let owner = written.filter(|written| written.is_own).map(|written| written.owner);
         let context = self.context();
         self.inner.visit_enum(GuardedEnum { inner, context, written, owner })

@@ -175,7 +175,11 @@ fn a_repeat_is_checked_in_each_place_where_it_occurs() {
     let mut late = vec![(POINT, None); 100];
     late.push((POINT, Some(POINT)));
     assert_read_as(&late, late.clone());
-    assert_refused(read::<Vec<(Point, Option<Swapped>)>>(write(&late)), Unsupported, "other fields");
+    assert_refused(
+        read::<Vec<(Point, Option<Swapped>)>>(write(&late)),
+        Unsupported,
+        "other fields",
+    );
 }
 
 #[test]
@@ -189,7 +193,9 @@ fn a_repeat_that_writes_other_fields_is_refused() {
             fields.end()
         }
     }
-    let with_last = |name| write(&Vec::from_iter([["y"; 99].as_slice(), &[name]].concat().into_iter().map(Fickle)));
+    let with_last = |name| {
+        write(&Vec::from_iter([["y"; 99].as_slice(), &[name]].concat().into_iter().map(Fickle)))
+    };
     assert_eq!(read::<Vec<Point>>(with_last("y")).unwrap(), [POINT; 100]);
     assert_refused(read::<Vec<Point>>(with_last("z")), Unsupported, "other fields");
 }

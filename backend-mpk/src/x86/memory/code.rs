@@ -127,7 +127,12 @@ impl AddressSpace {
     }
 
     /// Neutralizes the known ones among `gadgets`, and returns the addresses of those that are left.
-    fn neutralize(&mut self, mut gadgets: Vec<usize>, code: &Range<usize>, path: &Path) -> Vec<usize> {
+    fn neutralize(
+        &mut self,
+        mut gadgets: Vec<usize>,
+        code: &Range<usize>,
+        path: &Path,
+    ) -> Vec<usize> {
         gadgets.sort_unstable();
         let (mut patches, mut left) = (Vec::new(), Vec::new());
         for address in gadgets {
