@@ -22,13 +22,11 @@ pub(crate) fn take<T, E>(decode: impl FnOnce() -> Result<T, E>) -> Result<T, E> 
     if cfg!(all(debug_assertions, not(miri))) || !has_pieces {
         return decode();
     }
-    let result = decode();
-    let Ok(value) = &result else { return result };
-    // SAFETY: the size of `T` is a multiple of its alignment, and the original is forgotten.
-    let value =
-        unsafe { if align_of::<T>() == 4 { read::<T, u32>(value) } else { read::<T, u64>(value) } };
-    let _ = ManuallyDrop::new(result);
-    Ok(value)
+    let result = ManuallyDrop::new(decode());
+    let Ok(value) = &*result else { return ManuallyDrop::into_inner(result) };
+    // SAFETY: the size of `T` is a multiple of its alignment. The original is neither dropped nor
+    // moved again, which would invalidate a `Box` in the copy.
+    Ok(unsafe { if align_of::<T>() == 4 { read::<T, u32>(value) } else { read::<T, u64>(value) } })
 }
 
 /// # Safety

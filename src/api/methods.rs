@@ -11,8 +11,7 @@ use crate::guest::entries::{PointerTypes, function_pointer};
 use crate::guest::locate::is_inside;
 use crate::host::{self, Function, Sandbox};
 use crate::settings::Backend;
-use crate::values::codec::Configured;
-use crate::values::{CallerOf, ReturnValue, Val, ViaSerde};
+use crate::values::{CallerOf, Val};
 
 /// Calls, and the life of the guests.
 impl Sandbox {
@@ -64,7 +63,7 @@ impl Sandbox {
     ///
     /// It starts from scratch, not from an earlier snapshot, and the sandbox's timeout does not
     /// apply. If it succeeds, the guests that exist are discarded as by [`reset`](Self::reset).
-    /// If it fails, nothing changes.
+    /// If it faults or returns `Err`, or no guest can start from its state, nothing changes.
     ///
     /// A later guest is like a child of `fork`, and shares nothing with another. So it fails with
     /// [`Denied`](crate::FaultKind::Denied) if it leaves a thread running, or a pipe, a socket or
@@ -94,11 +93,7 @@ impl Sandbox {
         let take = || {
             let request = self.encode_request(function as usize, &args)?;
             let function = Function::new(name.clone(), function_pointer::<A, R>);
-            self.runtime().take_snapshot(function, request, |reply| {
-                let result = <R as ReturnValue<Configured, ViaSerde>>::receive(reply)?;
-                reply.end()?;
-                Ok(result)
-            })
+            self.runtime().take_snapshot(function, request)
         };
         take().map_err(|cause| cause.at(self.settings.name, Some(name.clone())))
     }

@@ -3,20 +3,26 @@
 //! The call is kept too. It runs again wherever the state is not at hand: after `shutdown`, in a
 //! forked host, when a template may no longer be used, and for each guest that keeps its own.
 
+use std::any::type_name;
+use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwapOption;
 use once_cell::race::OnceBox;
-use sandgate_core::fault::{Cause, FaultKind, Outcome};
+use sandgate_core::fault::{Cause, FaultKind, FunctionName, Outcome};
 use sandgate_core::host::{Template, snapshot};
 use sandgate_core::os::lock;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::call::encoded_call;
-use super::{Function, Lease, Runtime};
+use super::{Function, Lease, Runtime, offset_of};
 use crate::backends::{ActiveBackend, RunningGuest};
+use crate::guest::entries::function_pointer;
 use crate::pool::{SlotChoice, Watch};
-use crate::values::Receiver;
+use crate::values::codec::Configured;
+use crate::values::{Receiver, ReturnValue, ViaSerde};
 
 struct SnapshotCall {
     /// Never 0, and no other has it.
@@ -24,6 +30,8 @@ struct SnapshotCall {
     function: Function,
     /// Encoded by serde-fast, whatever the sandbox's codec.
     request: Vec<u8>,
+    /// Takes the reply of a later run.
+    check: fn(&mut Receiver<'_>) -> Outcome<()>,
 }
 
 /// What a snapshot's call has left.
@@ -73,7 +81,7 @@ impl Snapshots {
     /// Returns `None` if the state has to be made again.
     fn spawn(&self, runtime: &Runtime) -> Outcome<Option<RunningGuest>> {
         let mut state = lock(&self.state);
-        let SharedTemplate { template, backend, number } = match state.take() {
+        let shared = match state.take() {
             None => return Ok(None),
             Some(KeptState::Guest(guest)) => return Ok(Some(*guest)),
             Some(KeptState::Template(shared)) => {
@@ -82,28 +90,69 @@ impl Snapshots {
             }
         };
         drop(state);
-        Ok(template.spawn()?.map(|new| {
+        shared.spawn(runtime)
+    }
+}
+
+impl KeptState {
+    /// Has a guest serve a call, since the function's fork handlers have not run yet.
+    fn tried_in(self, workshop: &mut Lease) -> Outcome<Self> {
+        fn nothing((): ()) {}
+        let address = nothing as fn(()) as usize;
+        let function = Function::new(FunctionName::Pointer(address), function_pointer::<(), ()>);
+        let request = serde_fast::to_vec(&(offset_of(address)?, ()))?;
+        let (guest, template) = match self {
+            Self::Guest(guest) => (*guest, None),
+            Self::Template(shared) => {
+                (shared.spawn(workshop.owner())?.ok_or_else(lost_at_once)?, Some(shared))
+            }
+        };
+        workshop.install(guest)?;
+        encoded_call(workshop, None, &function, &request, |_| Ok(()))?;
+        let mut guest = workshop.take_guest().expect("it has just run");
+        match template {
+            Some(shared) => Ok(Self::Template(shared)),
+            None if guest.rewind() => Ok(Self::Guest(Box::new(guest))),
+            None => Err(lost_at_once()),
+        }
+    }
+}
+
+impl SharedTemplate {
+    fn spawn(&self, runtime: &Runtime) -> Outcome<Option<RunningGuest>> {
+        Ok(self.template.spawn()?.map(|new| {
+            let backend = Arc::clone(&self.backend);
             let mut guest = RunningGuest::new(backend, new, &runtime.sandbox.settings);
-            guest.snapshot = number;
+            guest.snapshot = self.number;
             guest
         }))
     }
 }
 
 impl SnapshotCall {
-    /// Runs it in a guest that starts from scratch, and leaves the `workshop` empty.
+    /// Runs it in a guest that starts from scratch, and leaves that in the `workshop`.
     fn run<R>(
         &self,
         workshop: &mut Lease,
         outer: Option<&Watch>,
         read: fn(&mut Receiver<'_>) -> Outcome<R>,
-    ) -> Outcome<(R, KeptState)> {
-        let done = (workshop.owner().start_guest(|backend| backend.spawn_for_snapshot()))
-            .and_then(|guest| workshop.install(guest))
-            .and_then(|()| encoded_call(workshop, outer, &self.function, &self.request, read))
-            .and_then(|result| Ok((result, self.keep_state(workshop, outer)?)));
-        workshop.end_guest();
-        done
+    ) -> Outcome<R> {
+        workshop.install(workshop.owner().start_guest(|backend| backend.spawn_for_snapshot())?)?;
+        encoded_call(workshop, outer, &self.function, &self.request, read)
+    }
+
+    /// Returns no state if the function has returned `Err`.
+    fn run_first<R: Serialize + DeserializeOwned>(
+        &self,
+        workshop: &mut Lease,
+    ) -> Outcome<(R, Option<KeptState>)> {
+        let result = self.run(workshop, None, receive::<R>)?;
+        if is_err(&result)? {
+            return Ok((result, None));
+        }
+        let state = self.keep_state(workshop, None)?.tried_in(workshop);
+        let step = "no snapshot was kept: in the first guest from it";
+        Ok((result, Some(state.map_err(|cause| during(step, cause))?)))
     }
 
     fn keep_state(&self, workshop: &mut Lease, outer: Option<&Watch>) -> Outcome<KeptState> {
@@ -134,20 +183,24 @@ impl Runtime {
     }
 
     /// Runs a request in a guest of its own, and has all later guests start from what it leaves.
-    pub fn take_snapshot<R>(
+    pub fn take_snapshot<R: Serialize + DeserializeOwned>(
         &'static self,
         function: Function,
         request: Vec<u8>,
-        read: fn(&mut Receiver<'_>) -> Outcome<R>,
     ) -> Outcome<R> {
         static NUMBERS: AtomicU64 = AtomicU64::new(1);
         let (snapshots, mut workshop) = (&self.source.snapshots, self.enter_workshop(None)?);
-        let call = SnapshotCall { number: NUMBERS.fetch_add(1, Relaxed), function, request };
-        let (result, state) = call.run(&mut workshop, None, read)?;
-        snapshots.replace_state(Some(state));
-        snapshots.call.store(Some(Arc::new(call)));
-        drop(workshop);
-        self.reset();
+        let number = NUMBERS.fetch_add(1, Relaxed);
+        let call = SnapshotCall { number, function, request, check: refuse_err::<R> };
+        let done = call.run_first(&mut workshop);
+        workshop.end_guest();
+        let (result, state) = done?;
+        if state.is_some() {
+            snapshots.replace_state(state);
+            snapshots.call.store(Some(Arc::new(call)));
+            drop(workshop);
+            self.reset();
+        }
         Ok(result)
     }
 
@@ -167,18 +220,51 @@ impl Runtime {
         }
         snapshots.release();
         let call = snapshots.call.load_full().expect("a snapshot is only ever replaced");
-        let ((), state) = call.run(&mut workshop, outer, |_| Ok(())).map_err(|mut cause| {
-            let (name, text) = (&call.function.name, &cause.text);
-            cause.text =
-                format!("before the call, making the snapshot again in {name}: {text}").into();
-            cause
-        })?;
+        let state = (call.run(&mut workshop, outer, call.check))
+            .and_then(|()| call.keep_state(&mut workshop, outer));
+        workshop.end_guest();
+        let step =
+            format_args!("before the call, making the snapshot again in {}", call.function.name);
+        let state = state.map_err(|cause| during(step, cause))?;
         if let KeptState::Guest(guest) = state {
             return Ok(*guest);
         }
         snapshots.replace_state(Some(state));
-        snapshots.spawn(self)?.ok_or_else(|| {
-            Cause::new(FaultKind::Unavailable, "the snapshot was lost as soon as it was made")
-        })
+        snapshots.spawn(self)?.ok_or_else(lost_at_once)
     }
+}
+
+fn lost_at_once() -> Box<Cause> {
+    Cause::new(FaultKind::Unavailable, "the snapshot was lost as soon as it was made")
+}
+
+fn during(step: impl Display, mut cause: Box<Cause>) -> Box<Cause> {
+    cause.text = format!("{step}: {}", cause.text).into();
+    cause
+}
+
+fn receive<R: Serialize + DeserializeOwned>(reply: &mut Receiver<'_>) -> Outcome<R> {
+    let result = <R as ReturnValue<Configured, ViaSerde>>::receive(reply)?;
+    reply.end()?;
+    Ok(result)
+}
+
+/// Nobody sees a later run's result, so its failure would leave half a state in silence.
+fn refuse_err<R: Serialize + DeserializeOwned>(reply: &mut Receiver<'_>) -> Outcome<()> {
+    match is_err(&receive::<R>(reply)?)? {
+        true => Err(Cause::new(FaultKind::Unavailable, "it has returned `Err` this time")),
+        false => Ok(()),
+    }
+}
+
+/// Whether `result` is the `Err` of any `Result`, which its encoding begins by saying.
+fn is_err<R: Serialize>(result: &R) -> Outcome<bool> {
+    let family = |name: &'static str| name.split('<').next();
+    if family(type_name::<R>()) != family(type_name::<Result<(), ()>>()) {
+        return Ok(false);
+    }
+    let mut encoded = Vec::new();
+    // It has been decoded within the sandbox's limit.
+    serde_fast::encode_to_depth(result, &mut encoded, u32::MAX as usize)?;
+    Ok(encoded.starts_with(&serde_fast::to_vec(&Err::<(), ()>(()))?))
 }

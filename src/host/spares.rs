@@ -21,8 +21,8 @@ pub struct Spares {
 
 #[derive(Default)]
 struct Refill {
-    /// From the first guest until `shutdown`.
-    is_wanted: bool,
+    /// Counts the threads that have been dismissed, and so names the one in charge.
+    shift: u64,
     is_due: bool,
     has_thread: bool,
 }
@@ -46,12 +46,13 @@ impl Runtime {
     pub(super) fn refill_spares(&'static self) {
         let Some(side) = self.spare_runtime().filter(|_| self.is_started()) else { return };
         let mut refill = lock(&self.spares.refill);
-        (refill.is_wanted, refill.is_due) = (true, true);
+        refill.is_due = true;
         if refill.has_thread {
             drop(refill);
-            return self.spares.wake.notify_one();
+            return self.spares.wake.notify_all();
         }
-        match threads::spawn(c"sandgate spares", move || self.spares.keep_filled(side)) {
+        let shift = refill.shift;
+        match threads::spawn(c"sandgate spares", move || self.spares.keep_filled(side, shift)) {
             Ok(_) => refill.has_thread = true,
             Err(error) => {
                 tracing::warn!(target: "sandgate", sandbox = self.settings.name, %error, "no spare made");
@@ -59,16 +60,17 @@ impl Runtime {
         }
     }
 
-    /// No caller gets one of those that exist.
+    /// No caller gets one of those that exist. Their thread goes too, since it may have namespaces
+    /// or a filter that the host has left behind.
     pub(super) fn discard_spares(&'static self) {
+        self.spares.dismiss_thread();
         self.spare_slots().for_each(Slot::mark_for_reset);
     }
 
     /// Ends them, and their thread.
     pub(super) fn end_spares(&'static self) {
         let Some(side) = self.spare_runtime() else { return };
-        lock(&self.spares.refill).is_wanted = false;
-        self.spares.wake.notify_one();
+        self.spares.dismiss_thread();
         side.end_guests();
     }
 
@@ -76,22 +78,31 @@ impl Runtime {
         let side = self.spare_runtime()?;
         let is_ready = |slot: &Slot| !slot.needs_maintenance.load(SeqCst);
         let candidates = side.pool.slots.iter().enumerate().filter(|(_, slot)| is_ready(slot));
-        candidates.filter_map(|(index, _)| Lease::try_acquire(side, index)).find(|spare| {
+        candidates.filter_map(|(index, _)| Lease::try_acquire(side, index)).find_map(|mut spare| {
             // A thread that a `setup` has started may have taken it over the memory limit.
-            if spare.slot().watch.is_stopped() {
+            let is_stopped = spare.slot().watch.is_stopped();
+            if is_stopped || (spare.has_guest() && spare.guest().instance.is_overexposed()) {
                 spare.slot().mark_for_reset();
             }
-            is_ready(spare.slot())
+            is_ready(spare.slot()).then_some(spare)
         })
     }
 }
 
 impl Spares {
-    fn keep_filled(&self, side: &'static Runtime) {
-        while self.wait_until_due() {
+    fn dismiss_thread(&self) {
+        let mut refill = lock(&self.refill);
+        refill.shift += 1;
+        if std::mem::take(&mut refill.has_thread) {
+            self.wake.notify_all();
+        }
+    }
+
+    fn keep_filled(&self, side: &'static Runtime, shift: u64) {
+        while self.wait_until_due(shift) {
             // Ending a used guest comes first, since it frees memory and is quick.
-            self.for_each_unready(side, |spare| spare.discard_if_due(None));
-            self.for_each_unready(side, |spare| {
+            self.for_each_unready(side, shift, |spare| spare.discard_if_due(None));
+            self.for_each_unready(side, shift, |spare| {
                 // The caller that misses it starts its own, and so learns why that fails.
                 if let Err(cause) = spare.ready_guest(None) {
                     tracing::warn!(target: "sandgate", sandbox = side.settings.name, error = %cause, "no spare made");
@@ -101,22 +112,25 @@ impl Spares {
     }
 
     /// Returns false when the thread is to end.
-    fn wait_until_due(&self) -> bool {
-        let is_idle = |refill: &mut Refill| refill.is_wanted && !refill.is_due;
+    fn wait_until_due(&self, shift: u64) -> bool {
+        let is_idle = |refill: &mut Refill| refill.shift == shift && !refill.is_due;
         let woken = self.wake.wait_while(lock(&self.refill), is_idle);
         let mut refill = woken.unwrap_or_else(PoisonError::into_inner);
-        (refill.is_due, refill.has_thread) = (false, refill.is_wanted);
-        refill.is_wanted
+        refill.shift == shift && std::mem::take(&mut refill.is_due)
     }
 
-    fn for_each_unready(&self, side: &'static Runtime, work: impl Fn(&mut Lease)) {
+    fn for_each_unready(&self, side: &'static Runtime, shift: u64, work: impl Fn(&mut Lease)) {
+        let is_in_charge = || lock(&self.refill).shift == shift;
         for (index, slot) in side.pool.slots.iter().enumerate() {
             // Asked with the slot held, so that `shutdown` ends whatever is made here.
             if slot.needs_maintenance.load(SeqCst)
                 && let Ok(mut spare) = side.acquire(SlotChoice::Slot(index))
-                && lock(&self.refill).is_wanted
+                && is_in_charge()
             {
                 work(&mut spare);
+                if !is_in_charge() {
+                    slot.mark_for_reset();
+                }
             }
         }
     }

@@ -110,18 +110,18 @@ impl<O: PoolOwner> Lease<O> {
     pub fn discard(&mut self) {
         self.must_discard = false;
         let watch = &self.slot.watch;
+        // First, so that a reset that comes meanwhile counts against the spare that is taken below.
+        self.next_epoch();
         if !self.has_guest() {
-            return self.next_epoch();
+            return;
         }
         // A stop that was meant for the old guest must not land on the new one.
         watch.attach(None);
-        if O::replace_guest(self) {
-            self.next_epoch();
-        } else if self.guest().rewind() {
-            watch.attach(Some(self.guest().instance.control()));
-            self.next_epoch();
-        } else {
-            self.end_guest();
+        if !O::replace_guest(self) {
+            match self.guest().rewind() {
+                true => watch.attach(Some(self.guest().instance.control())),
+                false => drop(self.take_guest()),
+            }
         }
         self.owner.counters().restarts.fetch_add(1, Relaxed);
         tracing::debug!(target: "sandgate", sandbox = self.owner.settings().name, instance = self.index, "instance restarted");

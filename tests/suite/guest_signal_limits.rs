@@ -126,6 +126,12 @@ both_backends!(
         for signal in [SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU] {
             SB.call(signal_self, signal).unwrap();
         }
+        let after_one_shot = |signal| {
+            handle(signal, tally, SA_RESETHAND);
+            (0..2).for_each(|_| signal_self(signal));
+            TALLY.load(SeqCst)
+        };
+        assert_eq!(SB.call(after_one_shot, SIGTSTP).unwrap(), 1);
     }
 
     #[test]

@@ -36,6 +36,8 @@ pub struct MpkInstance {
     program: usize,
     /// `None` if a constructor left a thread running or made shared memory.
     fresh: Option<FreshState>,
+    /// How many files it had mapped when it was last fresh.
+    file_mappings: u64,
 }
 
 /// What a rewind goes back to: the guest as it had started, or as a snapshot's function left it.
@@ -77,7 +79,8 @@ impl MpkInstance {
         let domain = Domain::new(sandbox, space);
         // Until the guest sets its FS, any address in its arena marks the thread as a guest's.
         let main = GuestContext::new(start.sp, start.entry, start.sp, domain.rights);
-        let mut guest = Self { domain, main, program: start.program, fresh: None };
+        let mut guest =
+            Self { domain, main, program: start.program, fresh: None, file_mappings: 0 };
         guest.run(&mailbox).map_err(|cause| Cause::unavailable("start the guest", cause))?;
         if mailbox.message_from_guest().ok() != Some(ToHost::Ready) {
             return Err(Cause::unavailable("start the guest", "it did not report ready"));
@@ -90,6 +93,7 @@ impl MpkInstance {
         let alone = lock(&self.domain.threads).is_empty();
         let mut space = lock(&self.domain.space);
         space.loading = false;
+        self.file_mappings = space.file_mappings;
         self.domain.loading.store(false, SeqCst);
         if alone && !space.has_shared_memory {
             // Every guest from the snapshot must start alike.
@@ -137,6 +141,7 @@ impl MpkInstance {
         let mut space = lock(&domain.space);
         space.restore(&mut fresh.memory)?;
         let opened = space.rewind_mailbox()?;
+        self.file_mappings = space.file_mappings;
         drop(space);
         mailbox.scrub(opened).map_err(|_| libc::ENOMEM)?;
         fresh.descriptors.restore(&mut lock(&domain.descriptors))?;
@@ -288,6 +293,10 @@ impl Instance for MpkInstance {
 
     fn retire(&mut self, _: &Mailbox) -> bool {
         self.domain.end_threads();
+        // A mapping keeps its file's locks in force.
+        if lock(&self.domain.space).file_mappings != self.file_mappings {
+            return false;
+        }
         // Its locks and connections end now. Only its memory waits for the rewind.
         *lock(&self.domain.descriptors) = DescriptorTable::new(false);
         true

@@ -23,7 +23,7 @@ use super::launch::ServerHandle;
 use super::memory_usage::MemorySampler;
 use super::output::OutputRelay;
 use super::pacing::Pacer;
-use super::servers::Servers;
+use super::servers::{MOST_GUESSES, Servers};
 use super::worker_process::WorkerProcess;
 use crate::options::Origin;
 use crate::protocol::server::{ServerRequest, TEMP_DIR_OVERRUN};
@@ -55,6 +55,7 @@ pub struct WorkerInstance {
     affinity: Affinity,
     backtraces: bool,
     is_hostile: bool,
+    bounds_guesses: bool,
     /// Whether it may change something outside itself, whatever its status says.
     has_reach: bool,
 }
@@ -138,6 +139,7 @@ impl WorkerInstance {
             pacer: Pacer::new(&CROWDING),
             backtraces: config.guest.backtraces,
             is_hostile: options.hostile,
+            bounds_guesses: servers.bounds_guesses(),
             has_reach: has_network
                 || (options.hostile && config.policy.paths.lets_files_be_written()),
         };
@@ -326,11 +328,12 @@ impl WorkerInstance {
         self.affinity.put(Place::Anywhere, &WorkerStatus::of(mailbox).pin);
         mailbox.post(ToGuest::Fork);
         turn::pass(mailbox.turn(), turn::WORKER);
-        self.wait_until_ready(mailbox)?;
-        match mailbox.message_from_guest() {
-            Ok(ToHost::Forked(id)) => Ok(id.map_err(io::Error::from_raw_os_error)),
-            _ => Err(Cause::bad_reply("the template did not answer a request to fork")),
-        }
+        let forked =
+            self.wait_until_ready(mailbox).and_then(|()| match mailbox.message_from_guest() {
+                Ok(ToHost::Forked(id)) => Ok(id.map_err(io::Error::from_raw_os_error)),
+                _ => Err(Cause::bad_reply("the template did not answer a request to fork")),
+            });
+        forked.inspect_err(|_| self.server.may_have_orphan.store(true, Relaxed))
     }
 
     pub fn server(&self) -> &Arc<ServerHandle> {
@@ -391,6 +394,10 @@ impl Instance for WorkerInstance {
             self.process.stop();
         }
         true
+    }
+
+    fn is_overexposed(&self) -> bool {
+        self.bounds_guesses && self.server.faults.load(Relaxed) >= MOST_GUESSES
     }
 
     #[allow(unsafe_code)] // the trait declares it so; it does nothing

@@ -1,7 +1,7 @@
 //! Starts a sandbox's fork server.
 
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{io, thread};
@@ -35,6 +35,8 @@ pub struct ServerHandle {
     pub credentials: Credentials,
     /// How many of its workers have ended in a fault.
     pub faults: AtomicUsize,
+    /// Whether a template may have given it a child that it does not know, and that only its end kills.
+    pub may_have_orphan: AtomicBool,
 }
 
 impl ServerHandle {
@@ -107,7 +109,8 @@ impl ServerHandle {
             origin => fork_server(config, theirs, origin).map_err(failed("fork the host"))?,
         };
         let connection = Arc::new(ServerConnection::new(socket, ChildProcess(id)));
-        Ok(Self { info: ServerInfo::default(), connection, credentials, faults: 0.into() })
+        let (info, faults, may_have_orphan) = Default::default();
+        Ok(Self { info, connection, credentials, faults, may_have_orphan })
     }
 }
 

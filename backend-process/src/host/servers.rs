@@ -47,6 +47,8 @@ impl Servers {
             Some("the fork server has ended")
         } else if server.credentials != Credentials::of_this_thread() {
             Some("the host has changed its user, groups, root directory or namespaces")
+        } else if server.may_have_orphan.load(Relaxed) {
+            Some("a template has failed in the middle of a fork")
         } else if self.bounds_guesses() && server.faults.load(Relaxed) >= MOST_GUESSES {
             Some("the guests' layout has seen too many faults")
         } else {

@@ -3,14 +3,16 @@
 //! With autogroups, the scheduler shares a CPU evenly between sessions. A caller could then not
 //! yield to its worker, and all of a sandbox's workers together would count as one program.
 
-use rustix::fs::{Mode, OFlags};
-use rustix::io::Errno;
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+
 use sandgate_core::os::seccomp;
 
 /// Only if the session has no terminal, which must be out of a guest's reach.
 pub fn may_be_shared() -> bool {
-    let flags = OFlags::RDONLY | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    rustix::fs::open("/dev/tty", flags, Mode::empty()).is_err_and(|errno| errno == Errno::NXIO)
+    let flags = libc::O_NOCTTY | libc::O_NONBLOCK;
+    let terminal = File::options().read(true).custom_flags(flags).open("/dev/tty");
+    terminal.is_err_and(|error| error.raw_os_error() == Some(libc::ENXIO))
         && seccomp::fatal_among([libc::SYS_setpgid]).is_ok_and(|fatal| fatal.is_empty())
         && can_set_groups()
 }

@@ -117,6 +117,7 @@ impl WorkerTemplate {
             &ServerRequest::Adopt(id),
             &[channel.0.as_fd()],
         )
+        .inspect_err(|_| self.server.may_have_orphan.store(true, Relaxed))
     }
 }
 

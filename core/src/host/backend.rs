@@ -93,6 +93,11 @@ pub trait Instance: Send {
         false
     }
 
+    /// Whether hostile code has had too many guesses at its layout, so that it must not be handed out.
+    fn is_overexposed(&self) -> bool {
+        false
+    }
+
     /// Copies `len` of the guest's bytes. Returns false if they are not its own or not readable.
     ///
     /// # Safety

@@ -3,8 +3,10 @@
 //! Linux keeps a set for each thread and none for a process, and a new thread or process takes its
 //! parent's. What sandgate starts serves every thread, and so must not take after a pinned one.
 
+use std::cell::Cell;
 use std::fs;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -28,13 +30,28 @@ impl Drop for LiftedPin {
 
 fn lift_pin() -> Option<LiftedPin> {
     let own = sched_getaffinity(None).ok().filter(|own| own.count() < in_machine())?;
-    let all = of_all_threads(own);
+    let all = recently_of_all_threads(own);
     (all != own && may_set_affinity() && sched_setaffinity(None, &all).is_ok())
         .then(|| LiftedPin(own))
 }
 
 fn may_set_affinity() -> bool {
     seccomp::fatal_among([libc::SYS_sched_setaffinity]).is_ok_and(|fatal| fatal.is_empty())
+}
+
+/// Otherwise a host that is confined as a whole would look at all its threads for each new one.
+fn recently_of_all_threads(own: CpuSet) -> CpuSet {
+    const FRESH_FOR: Duration = Duration::from_millis(100);
+    thread_local! {
+        /// When this thread last found that no other has a CPU beyond these.
+        static CONFINED: Cell<Option<(Instant, CpuSet)>> = const { Cell::new(None) };
+    }
+    if CONFINED.get().is_some_and(|(when, cpus)| cpus == own && when.elapsed() < FRESH_FOR) {
+        return own;
+    }
+    let all = of_all_threads(own);
+    CONFINED.set((all == own).then(|| (Instant::now(), own)));
+    all
 }
 
 fn of_all_threads(mut all: CpuSet) -> CpuSet {

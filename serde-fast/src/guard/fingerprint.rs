@@ -13,7 +13,7 @@ pub(super) type Names = &'static [&'static str];
 /// | struct | a hash of the fields' normalized names | a [`wire::field_count`] |
 /// | tuple struct | the same of no names | a [`wire::field_count`] |
 /// | variant | a hash of its name | 0, 14 of a hash of its normalized name, and whether it has data |
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Fingerprint(pub(super) u32);
 
 /// Hashes a name without its case and separators, which a one-sided `rename_all` changes.
@@ -97,6 +97,35 @@ impl Fingerprint {
             .filter(named)
             .or_else(|| variants.iter().copied().find(named))
             .or_else(|| at_index.filter(styled))
+    }
+}
+
+/// Lists of fields that have been written just as they are read, which spares hashing them again.
+#[derive(Default)]
+pub(super) struct KnownStructs(OnceCell<[Cell<Option<(Fingerprint, Names)>>; 16]>);
+
+impl KnownStructs {
+    #[inline]
+    fn place(names: Names) -> usize {
+        names.as_ptr().addr().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60
+    }
+
+    #[inline]
+    pub(super) fn is_known(&self, fingerprint: Fingerprint, names: Names) -> bool {
+        let known = self.0.get().and_then(|known| known[Self::place(names)].get());
+        known.is_some_and(|known| known.0 == fingerprint && ptr::eq(known.1, names))
+    }
+
+    pub(super) fn note(&self, fingerprint: Fingerprint, names: Names) {
+        if fingerprint.count() != Some(names.len()) {
+            return;
+        }
+        let mut all = FieldNames::default();
+        names.iter().for_each(|name| push_normalized(&mut all, name));
+        if fingerprint == Fingerprint::fields(names.len(), all) {
+            self.0.get_or_init(Default::default)[Self::place(names)]
+                .set(Some((fingerprint, names)));
+        }
     }
 }
 

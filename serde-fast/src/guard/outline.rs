@@ -7,11 +7,8 @@
 //!
 //! A type may read another form than it writes, such as a number for a variant, so the order does
 //! not say which value a fingerprint is for. Its [`Position`] and its [`Owner`] do.
-//!
-//! The elements of a collection have one type on each side, so a struct that repeats at one
-//! [`Route`] is left out: its first fingerprint has shown whether the two sides agree.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 
 use super::fingerprint::{Fingerprint, Owner};
 use crate::{Error, ErrorKind};
@@ -21,6 +18,11 @@ const LOOKAHEAD: usize = 16;
 
 /// A position, an owner and a fingerprint. The first entry only says where the value ends.
 type Entry = [[u8; 4]; 3];
+
+#[inline]
+fn parse(entry: &Entry) -> (Owner, Fingerprint) {
+    (Owner(u32::from_ne_bytes(entry[1])), Fingerprint(u32::from_ne_bytes(entry[2])))
+}
 
 /// Counts scalars, lengths, tags and the bytes of strings, and wraps around.
 ///
@@ -41,123 +43,42 @@ impl Position {
     }
 }
 
-/// A hash of the fields and variants that lead to a value. A collection's elements share theirs.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Route(u32);
-
-impl Route {
-    #[inline]
-    pub(super) fn then(self, step: u32) -> Self {
-        Self((self.0.rotate_left(15) ^ step).wrapping_add(1).wrapping_mul(0x9e37_79b1))
-    }
-
-    #[inline]
-    fn place(self) -> usize {
-        (self.0 >> 24) as usize
-    }
-}
-
-/// The last struct that was recorded at a route, in the place that the route chooses.
-type Recent = [Cell<(u32, Fingerprint)>; 256];
-
-/// A shorter outline is not worth a table of [`Recent`] structs.
-const SHORT: usize = 16;
-
-/// A struct whose fields are being written.
-#[derive(Clone, Copy)]
-pub(super) struct OpenStruct {
-    route: Route,
-    position: u32,
-    /// The number that its entry has, or would have.
-    number: usize,
-    has_entry: bool,
-}
-
 /// An outline that is being written.
 #[derive(Default)]
 pub(super) struct OutlineWriter {
     entries: RefCell<Vec<Entry>>,
-    /// How many those are.
-    len: Cell<usize>,
-    recent: OnceCell<Box<Recent>>,
     pub(super) position: Position,
 }
 
 impl OutlineWriter {
     #[inline]
     pub(super) fn clear(&self) {
-        self.entries.borrow_mut().clear();
-        self.len.set(0);
-        self.recent.get().into_iter().flat_map(|recent| recent.iter()).for_each(|it| _ = it.take());
+        self.entries.take();
         self.position.0.set(0);
     }
 
-    /// Returns the fingerprint's number.
-    #[inline]
+    /// Returns the fingerprint's number, for [`amend`](Self::amend).
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn record(&self, owner: Owner, fingerprint: Fingerprint) -> usize {
+        #[cold]
+        fn grow(entries: &mut Vec<Entry>) {
+            entries.reserve(32);
+            if entries.is_empty() {
+                entries.push(Entry::default());
+            }
+        }
         let mut entries = self.entries.borrow_mut();
-        if entries.is_empty() {
-            entries.push(Entry::default());
+        if entries.len() == entries.capacity() {
+            grow(&mut entries);
         }
         entries.push([self.position.0.get(), owner.0, fingerprint.0].map(u32::to_ne_bytes));
-        self.len.set(entries.len());
         entries.len() - 1
     }
 
-    #[inline]
-    fn recent(&self, route: Route) -> Option<(u32, Fingerprint)> {
-        Some(self.recent.get()?[route.place()].get())
-    }
-
-    /// Begins a struct. It gets an entry now, unless it is likely to be a repeat.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn open(&self, route: Route) -> OpenStruct {
-        let has_entry = self.recent(route).is_none_or(|(known, _)| known != route.0);
-        let number = if has_entry { self.reserve() } else { self.len.get() };
-        OpenStruct { route, position: self.position.0.get(), number, has_entry }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn reserve(&self) -> usize {
-        self.record(Owner(0), Fingerprint(0))
-    }
-
-    /// Ends a struct, whose fingerprint is known by now.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn close(&self, open: OpenStruct, owner: Owner, fingerprint: Fingerprint) {
-        let OpenStruct { route, position, number, has_entry } = open;
-        let is_repeat = !has_entry
-            && self.recent(route) == Some((route.0, fingerprint))
-            // Its reader could mistake another entry at the same position for its own.
-            && self.position.0.get() != position
-            && (self.len.get() == number || !self.begins_at(number, position));
-        if !is_repeat {
-            let entry = [position, owner.0, fingerprint.0].map(u32::to_ne_bytes);
-            self.fill_in(number, has_entry, entry, route);
-        }
-    }
-
-    #[inline(never)]
-    fn begins_at(&self, number: usize, position: u32) -> bool {
-        self.entries.borrow()[number][0] == position.to_ne_bytes()
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn fill_in(&self, number: usize, has_entry: bool, entry: Entry, route: Route) {
-        let mut entries = self.entries.borrow_mut();
-        if has_entry {
-            entries[number] = entry;
-        } else {
-            entries.insert(number, entry);
-            self.len.set(entries.len());
-        }
-        if entries.len() > SHORT {
-            let empty = || Box::new(std::array::from_fn(|_| Cell::default()));
-            let fingerprint = Fingerprint(u32::from_ne_bytes(entry[2]));
-            self.recent.get_or_init(empty)[route.place()].set((route.0, fingerprint));
-        }
+    pub(super) fn amend(&self, number: usize, owner: Owner, fingerprint: Fingerprint) {
+        self.entries.borrow_mut()[number][1..]
+            .copy_from_slice(&[owner.0, fingerprint.0].map(u32::to_ne_bytes));
     }
 
     #[inline]
@@ -175,8 +96,6 @@ impl OutlineWriter {
 pub(super) struct Outline {
     bytes: Vec<u8>,
     next: Cell<usize>,
-    /// No entry that is left lies before this position.
-    quiet_until: Cell<u32>,
     pub(super) position: Position,
     relies_on_position: Cell<bool>,
 }
@@ -192,27 +111,23 @@ impl Outline {
         self.bytes.as_chunks().0.as_chunks().0
     }
 
-    /// Whether [`Self::take`] is sure to find nothing.
-    #[inline]
-    pub(super) fn is_quiet(&self) -> bool {
-        self.quiet_until.get().wrapping_sub(self.position.0.get()) as i32 > 0
+    /// The next fingerprint, if it is at the reader's position and `is_expected`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn take_next(
+        &self,
+        is_expected: impl FnOnce(Owner, Fingerprint) -> bool,
+    ) -> Option<(Owner, Fingerprint)> {
+        let entry = self.entries().get(self.next.get())?;
+        let (owner, fingerprint) = parse(entry);
+        (self.position.distance_to(entry) == 0 && is_expected(owner, fingerprint)).then(|| {
+            self.next.set(self.next.get() + 1);
+            (owner, fingerprint)
+        })
     }
 
     /// The first expected fingerprint at the reader's position. Those before it have no reader.
-    #[inline]
+    #[inline(never)]
     pub(super) fn take(
-        &self,
-        is_expected: impl Fn(Owner, Fingerprint) -> bool,
-    ) -> Option<(Owner, Fingerprint)> {
-        let found = self.find(is_expected);
-        let next = self.entries().get(self.next.get());
-        let far_ahead = self.position.0.get().wrapping_add(1 << 30);
-        self.quiet_until.set(next.map_or(far_ahead, |entry| u32::from_ne_bytes(entry[0])));
-        found
-    }
-
-    #[inline]
-    fn find(
         &self,
         is_expected: impl Fn(Owner, Fingerprint) -> bool,
     ) -> Option<(Owner, Fingerprint)> {
@@ -223,9 +138,7 @@ impl Outline {
             .iter()
             .take(LOOKAHEAD)
             .take_while(|entry| self.position.distance_to(entry) == 0)
-            .map(|entry| {
-                (Owner(u32::from_ne_bytes(entry[1])), Fingerprint(u32::from_ne_bytes(entry[2])))
-            })
+            .map(parse)
             .enumerate()
             .find(|(_, (owner, fingerprint))| is_expected(*owner, *fingerprint))?;
         self.next.set(self.next.get() + before + 1);

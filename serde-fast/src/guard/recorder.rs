@@ -7,7 +7,7 @@ use std::mem::needs_drop;
 use serde::ser::{self, Serialize, Serializer};
 
 use super::fingerprint::{Fingerprint, NameSet, Owner, normalized_hash};
-use super::outline::{OpenStruct, OutlineWriter, Route};
+use super::outline::OutlineWriter;
 use crate::error::Feature;
 use crate::nesting::Nesting;
 use crate::wire::FieldNames;
@@ -80,9 +80,7 @@ impl<T: Serialize> Serialize for Outermost<'_, T> {
         // Some formats measure a value before they write it.
         recorder.outline.clear();
         let nesting = Nesting::outermost(recorder.max_depth);
-        Context { recorder, nesting, route: Route::default() }
-            .watch(self.value)
-            .serialize(serializer)
+        Context { recorder, nesting }.watch(self.value).serialize(serializer)
     }
 }
 
@@ -91,7 +89,6 @@ impl<T: Serialize> Serialize for Outermost<'_, T> {
 struct Context<'a> {
     recorder: &'a Recorder,
     nesting: Nesting,
-    route: Route,
 }
 
 /// A value or serializer whose parts are watched in turn.
@@ -104,11 +101,6 @@ impl<'a> Context<'a> {
     #[inline]
     fn watch<T>(self, inner: T) -> Recording<'a, T> {
         Recording { inner, context: self }
-    }
-
-    #[inline]
-    fn then(self, step: u32) -> Self {
-        Self { route: self.route.then(step), ..self }
     }
 
     #[inline]
@@ -136,10 +128,10 @@ impl<'a> Context<'a> {
         owner: Owner,
         begin: impl FnOnce() -> Result<C, E>,
     ) -> Result<NamedFields<'a, C>, E> {
-        let context = self.descend()?.then(owner.0);
-        let open = self.recorder.outline.open(context.route);
+        let context = self.descend()?;
+        let number = self.recorder.outline.record(owner, Fingerprint(0));
         let (names, name_set, count) = Default::default();
-        Ok(NamedFields { inner: begin()?, context, open, owner, names, name_set, count })
+        Ok(NamedFields { inner: begin()?, context, number, owner, names, name_set, count })
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -148,10 +140,9 @@ impl<'a> Context<'a> {
         owner: Owner,
         len: usize,
         begin: impl FnOnce() -> Result<C, E>,
-    ) -> Result<UnnamedFields<'a, C>, E> {
-        let parts = self.then(owner.0).parts(Some(len), begin)?;
-        let open = self.recorder.outline.open(parts.context.route);
-        Ok(UnnamedFields { parts, open, owner, fingerprint: Fingerprint::unnamed(len) })
+    ) -> Result<Compound<'a, C>, E> {
+        self.recorder.outline.record(owner, Fingerprint::unnamed(len));
+        self.parts(Some(len), begin)
     }
 
     /// Out of line, so that the usual case keeps its context in registers.
@@ -202,8 +193,8 @@ impl<'a, S: Serializer> Serializer for Recording<'a, S> {
     type SerializeSeq = Compound<'a, S::SerializeSeq>;
     type SerializeMap = Compound<'a, S::SerializeMap>;
     type SerializeTuple = Compound<'a, S::SerializeTuple>;
-    type SerializeTupleStruct = UnnamedFields<'a, S::SerializeTupleStruct>;
-    type SerializeTupleVariant = UnnamedFields<'a, S::SerializeTupleVariant>;
+    type SerializeTupleStruct = Compound<'a, S::SerializeTupleStruct>;
+    type SerializeTupleVariant = Compound<'a, S::SerializeTupleVariant>;
     type SerializeStruct = NamedFields<'a, S::SerializeStruct>;
     type SerializeStructVariant = NamedFields<'a, S::SerializeStructVariant>;
 
@@ -327,8 +318,8 @@ impl<'a, S: Serializer> Serializer for Recording<'a, S> {
         variant: Name,
         value: &T,
     ) -> Result<S::Ok, S::Error> {
-        let owner = self.context.recorder.record_variant(name, index, variant, true);
-        let value = self.context.descend()?.then(owner.0).watch(value);
+        self.context.recorder.record_variant(name, index, variant, true);
+        let value = self.context.descend()?.watch(value);
         self.inner.serialize_newtype_variant(name, index, variant, &value)
     }
 
@@ -401,7 +392,7 @@ impl<C> Compound<'_, C> {
 }
 
 macro_rules! impl_parts {
-    ($($form:ident $method:ident $step:expr, { $($more:item)? })*) => {$(
+    ($($form:ident $method:ident { $($more:item)? })*) => {$(
         impl<C: ser::$form> ser::$form for Compound<'_, C> {
             type Ok = C::Ok;
             type Error = C::Error;
@@ -409,8 +400,7 @@ macro_rules! impl_parts {
             #[inline]
             fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), C::Error> {
                 self.count += 1;
-                let step: fn(usize) -> usize = $step;
-                self.inner.$method(&self.context.then(step(self.count) as u32).watch(value))
+                self.inner.$method(&self.context.watch(value))
             }
 
             #[cfg_attr(not(debug_assertions), inline(always))]
@@ -424,52 +414,23 @@ macro_rules! impl_parts {
 }
 
 impl_parts! {
-    SerializeSeq serialize_element |_| 0, {}
-    SerializeTuple serialize_element |count| count, {}
-    SerializeTupleStruct serialize_field |count| count, {}
-    SerializeTupleVariant serialize_field |count| count, {}
-    SerializeMap serialize_key |_| 0, {
+    SerializeSeq serialize_element {}
+    SerializeTuple serialize_element {}
+    SerializeTupleStruct serialize_field {}
+    SerializeTupleVariant serialize_field {}
+    SerializeMap serialize_key {
         #[inline]
         fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), C::Error> {
-            self.inner.serialize_value(&self.context.then(1).watch(value))
+            self.inner.serialize_value(&self.context.watch(value))
         }
     }
 }
-
-/// The fields of a tuple struct or tuple variant.
-struct UnnamedFields<'a, C> {
-    parts: Compound<'a, C>,
-    open: OpenStruct,
-    owner: Owner,
-    fingerprint: Fingerprint,
-}
-
-macro_rules! impl_unnamed_fields {
-    ($($form:ident)*) => {$(
-        impl<C: ser::$form> ser::$form for UnnamedFields<'_, C> {
-            type Ok = C::Ok;
-            type Error = C::Error;
-
-            #[cfg_attr(not(debug_assertions), inline(always))]
-            fn serialize_field<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), C::Error> {
-                ser::$form::serialize_field(&mut self.parts, value)
-            }
-
-            #[cfg_attr(not(debug_assertions), inline(always))]
-            fn end(self) -> Result<C::Ok, C::Error> {
-                self.parts.context.recorder.outline.close(self.open, self.owner, self.fingerprint);
-                ser::$form::end(self.parts)
-            }
-        }
-    )*};
-}
-impl_unnamed_fields!(SerializeTupleStruct SerializeTupleVariant);
 
 /// Named fields. Their fingerprint is filled in once all the names have been seen.
 struct NamedFields<'a, C> {
     inner: C,
     context: Context<'a>,
-    open: OpenStruct,
+    number: usize,
     owner: Owner,
     names: FieldNames,
     name_set: NameSet,
@@ -492,7 +453,7 @@ macro_rules! impl_named_fields {
                 self.names.push_hash(normalized_name);
                 self.name_set = self.name_set.with(normalized_name);
                 self.count += 1;
-                self.inner.serialize_field(name, &self.context.then(self.count as u32).watch(value))
+                self.inner.serialize_field(name, &self.context.watch(value))
             }
 
             fn skip_field(&mut self, name: Name) -> Result<(), C::Error> {
@@ -506,7 +467,7 @@ macro_rules! impl_named_fields {
             fn end(self) -> Result<C::Ok, C::Error> {
                 let fingerprint = Fingerprint::fields(self.count, self.names);
                 let owner = self.owner.with_fields(self.name_set);
-                self.context.recorder.outline.close(self.open, owner, fingerprint);
+                self.context.recorder.outline.amend(self.number, owner, fingerprint);
                 self.inner.end()
             }
         }

@@ -6,7 +6,7 @@ use std::ptr;
 
 use serde::de;
 
-use super::fingerprint::KnownVariants;
+use super::fingerprint::{KnownStructs, KnownVariants};
 use super::outline::Outline;
 use crate::nesting::Nesting;
 use crate::{Budget, Error};
@@ -21,6 +21,7 @@ pub(super) struct Scope {
     pub(super) nesting: Nesting,
     pub(super) positional: Cell<bool>,
     pub(super) outline: Outline,
+    pub(super) structs: KnownStructs,
     pub(super) variants: KnownVariants,
     pub(super) refusal: OnceCell<Error>,
 }
@@ -33,6 +34,7 @@ impl Scope {
             nesting: Nesting::outermost(budget.max_depth()),
             positional: Cell::new(false),
             outline,
+            structs: KnownStructs::default(),
             variants: KnownVariants::default(),
             refusal: OnceCell::new(),
         }

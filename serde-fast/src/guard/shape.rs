@@ -55,10 +55,20 @@ impl Expectation for Shaped<'_> {
 }
 
 impl Shape {
-    /// Finds in the outline what was written for these fields.
+    /// Finds in the outline what was written for these fields, unless that is known to fit.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn look_up(&mut self, scope: &Scope, owner: Option<Owner>) {
-        if !scope.outline.is_quiet() {
+        let fits = |by: Owner, fingerprint| match *self {
+            Self::Unnamed { len, .. } => {
+                Some(by) == owner && fingerprint == Fingerprint::unnamed(len)
+            }
+            Self::Named { names, .. } => {
+                owner.is_some_and(|owner| by.has_type_of(owner))
+                    && scope.structs.is_known(fingerprint, names)
+            }
+            _ => false,
+        };
+        if scope.outline.take_next(fits).is_none() {
             self.take_fingerprint(scope, owner);
         }
     }
@@ -94,13 +104,15 @@ impl Shape {
         let found = scope
             .outline
             .take(|by, fingerprint| is_named(fingerprint) && is_for_us(by, fingerprint));
+        found.inspect(|(_, fingerprint)| scope.structs.note(*fingerprint, names));
         Self::Named { names, fingerprint: found.map(|(_, fingerprint)| fingerprint) }
     }
 
     /// Only one variant begins at a position, so its fingerprint is taken whichever type wrote it.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn of_enum(scope: &Scope, name: &'static str, variants: Names) -> Self {
-        let found = scope.outline.take(|_, fingerprint| fingerprint.count().is_none());
+        let is_variant = |_, fingerprint: Fingerprint| fingerprint.count().is_none();
+        let found = scope.outline.take_next(is_variant).or_else(|| scope.outline.take(is_variant));
         Self::Enum(found.map(|(owner, fingerprint)| WrittenVariant {
             name,
             variants,

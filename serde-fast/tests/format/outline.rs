@@ -163,10 +163,32 @@ fn another_type_may_not_have_the_same_fields_in_another_order() {
 }
 
 #[test]
-fn a_struct_that_repeats_is_outlined_only_at_first() {
-    let value = |len| vec![(Framed { point: POINT }, Pair(1, 2)); len];
-    assert_eq!(write(&value(1000)).1.len(), write(&value(100)).1.len());
-    assert_read_as(value(1000), value(1000));
+fn a_repeat_that_is_read_as_another_type_is_refused() {
+    types! { struct Swapped { y: i32, x: i32 } }
+    #[derive(Debug)]
+    struct Tagged;
+    impl<'de> Deserialize<'de> for Tagged {
+        fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            deserializer.deserialize_tuple(2, Tagged)
+        }
+    }
+    impl<'de> de::Visitor<'de> for Tagged {
+        type Value = Self;
+
+        fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+            formatter.write_str("a tag and a point")
+        }
+
+        fn visit_seq<A: de::SeqAccess<'de>>(self, mut parts: A) -> Result<Self, A::Error> {
+            match parts.next_element()? {
+                Some(true) => parts.next_element::<Swapped>().map(|_| self),
+                _ => parts.next_element::<Point>().map(|_| self),
+            }
+        }
+    }
+    let with_last = |tag| write(&[vec![(false, POINT); 99], vec![(tag, POINT)]].concat());
+    assert_eq!(read::<Vec<Tagged>>(with_last(false)).unwrap().len(), 100);
+    assert_refused(read::<Vec<Tagged>>(with_last(true)), Unsupported, "other fields");
 }
 
 #[test]

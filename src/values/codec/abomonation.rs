@@ -12,7 +12,8 @@ use crate::values::{Receiver, Sender};
 /// The abomonation codec, for comparison: `#[sandboxed(unsafe(codec = sandgate::Abomonation))]`.
 ///
 /// It validates nothing, so a corrupted guest can cause undefined behaviour in the host, and a
-/// value's padding and addresses cross the boundary. [`Threat::HostileCode`](crate::Threat::HostileCode)
+/// value's padding and addresses cross the boundary. The host reads a reply where it lies, so a
+/// thread of the guest that writes there meanwhile does the same harm. [`Threat::HostileCode`](crate::Threat::HostileCode)
 /// refuses it. It needs the feature `abomonation`.
 ///
 /// Types must implement `abomonation::Abomonation` and `Clone`. abomonation does not align what a

@@ -127,7 +127,8 @@ pub fn checked<C: Codec>() -> Named<C, true> {
 /// What `unsafe(codec = C)` expands to.
 ///
 /// # Safety
-/// The guest's replies are trusted: a corrupt one is undefined behaviour in the host.
+/// The guest's replies are trusted: one that is corrupt, or that changes while it is read, is
+/// undefined behaviour in the host.
 #[allow(unsafe_code)] // makes the user write `unsafe`
 pub unsafe fn unchecked<C>() -> Named<C, false> {
     Named(PhantomData)

@@ -4,8 +4,10 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
+use sandgate_fixtures::bugs;
+
 use crate::harness::*;
-use crate::probes::system_call;
+use crate::probes::{map, system_call};
 
 static VALUE: AtomicU32 = AtomicU32::new(0);
 
@@ -122,6 +124,21 @@ both_backends!(
             let print_twice = |(copy, text): (i32, String)| [copy, 1].map(|it| print(it, &text));
             SB.call(print_twice, (copy, text.into())).unwrap();
         }
+    }
+
+    #[test]
+    fn memory_that_is_marked_not_for_forks_is_kept() {
+        sandboxes!(SB.transient());
+        let fill = |value: u8| {
+            let page = map(1, libc::PROT_READ | libc::PROT_WRITE).unwrap();
+            // SAFETY: the page has just been mapped.
+            unsafe { bugs::write_at(page, value) };
+            system_call(libc::SYS_madvise, &[page, 1, libc::MADV_DONTFORK as usize]).unwrap();
+            page
+        };
+        // SAFETY: a bad address ends only the guest.
+        let peek = |page| unsafe { bugs::read_at(page) };
+        assert_eq!(SB.call(peek, SB.snapshot(fill, 7).unwrap()).unwrap(), 7);
     }
 
     #[test]

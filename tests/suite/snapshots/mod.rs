@@ -1,6 +1,7 @@
 //! `snapshot` and `spares`.
 
 mod cost;
+mod failures;
 mod fresh;
 mod kept;
 mod refused;

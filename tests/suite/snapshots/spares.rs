@@ -2,12 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
 use crate::harness::*;
-use crate::probes::{granted, leaked};
+use crate::probes::{granted, leaked, system_call};
 
 static VALUE: AtomicU32 = AtomicU32::new(0);
 
@@ -24,6 +25,13 @@ fn sign_in(log: PathBuf) {
 
 fn starts(log: &Path) -> u32 {
     fs::metadata(log).map_or(0, |file| file.len() as u32)
+}
+
+fn makers_of_spares() -> Vec<PathBuf> {
+    let tasks = fs::read_dir("/proc/self/task").unwrap().flatten().map(|task| task.path());
+    tasks
+        .filter(|it| fs::read(it.join("comm")).is_ok_and(|it| it == b"sandgate spares\n"))
+        .collect()
 }
 
 both_backends!(
@@ -105,26 +113,44 @@ both_backends!(
         let sandbox = Sandbox::named("spares").backend(BACKEND).allow_write(granted(&scratch));
         let sandbox = leaked(sandbox.transient().instances(1).spares(2));
         lease!(*sandbox);
-        for _ in 0..scaled(20) {
+        // A mapping keeps a lock in force after its descriptor has been closed.
+        let lock = |(path, is_mapped): (PathBuf, bool)| {
+            let file = Box::leak(Box::new(File::open(path).unwrap()));
+            if is_mapped {
+                let how =
+                    [libc::PROT_READ, libc::MAP_SHARED, file.as_raw_fd()].map(|it| it as usize);
+                system_call(libc::SYS_mmap, &[0, 1, how[0], how[1], how[2]]).unwrap();
+            }
+            file.try_lock().is_ok()
+        };
+        for round in 0..2 * scaled(10) {
             sandbox.warm_up().unwrap();
-            let lock =
-                |path: PathBuf| Box::leak(Box::new(File::open(path).unwrap())).try_lock().is_ok();
-            assert!(sandbox.call(lock, scratch.join("lock")).unwrap());
+            assert!(sandbox.call(lock, (scratch.join("lock"), round % 2 == 0)).unwrap());
             file.try_lock().unwrap();
             file.unlock().unwrap();
         }
+    }
+
+    /// Namespaces belong to a thread, so the old one would go on making spares in the old ones.
+    #[test]
+    fn a_reset_replaces_their_thread() {
+        alone!();
+        sandboxes!(SB.transient().spares(1));
+        assert_works(&SB);
+        wait_until("the thread has started", || makers_of_spares().len() == 1);
+        let old = makers_of_spares();
+        SB.reset();
+        wait_until("another has its place", || {
+            let new = makers_of_spares();
+            new.len() == 1 && new != old
+        });
     }
 
     #[test]
     fn shutdown_ends_the_spares_and_their_thread() {
         alone!();
         sandboxes!(SB.transient().spares(3));
-        let has_thread = || {
-            let mut tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
-            tasks.any(|task| {
-                fs::read(task.path().join("comm")).is_ok_and(|it| it == b"sandgate spares\n")
-            })
-        };
+        let has_thread = || !makers_of_spares().is_empty();
         SB.snapshot(add, 1).unwrap();
         (0..5).for_each(|_| assert_works(&SB));
         wait_until("the thread has started", has_thread);

@@ -81,7 +81,12 @@ fn layout((): ()) -> [usize; 3] {
 
 #[test]
 fn hostile_code_gets_sixteen_faults_at_one_layout() {
-    sandboxes!(KEPT.threat(Threat::HostileCode), PLAIN.threat(Threat::HostileCode), TRUSTED);
+    sandboxes!(
+        KEPT.threat(Threat::HostileCode),
+        PLAIN.threat(Threat::HostileCode),
+        SPARED.threat(Threat::HostileCode).spares(24),
+        TRUSTED
+    );
     if KEPT.warm_up().is_err_and(|fault| fault.to_string().contains("Landlock")) {
         return;
     }
@@ -100,6 +105,28 @@ fn hostile_code_gets_sixteen_faults_at_one_layout() {
     }
     assert_ne!(template_of(&KEPT), 0);
     assert_mentions(KEPT.report(), "layout: drawn afresh after 16 faults");
+
+    SPARED.warm_up().unwrap();
+    let first = SPARED.call(layout, ()).unwrap();
+    (0..16).for_each(|_| crash(&SPARED));
+    assert_ne!(SPARED.call(layout, ()).unwrap(), first);
+}
+
+#[test]
+fn a_template_that_ends_in_a_fork_leaves_no_orphan() {
+    extern "C" fn quit() {
+        std::process::abort()
+    }
+    alone!();
+    sandboxes!(SB);
+    // SAFETY: the handler is a function of the program.
+    let register = |()| unsafe { libc::pthread_atfork(None, Some(quit), None) };
+    for _ in 0..3 {
+        assert!(SB.snapshot(register, ()).is_err());
+    }
+    assert_works(&SB);
+    let count = || descendants(std::process::id()).len();
+    wait_until("only a server and a worker are left", || count() == 2);
 }
 
 #[test]

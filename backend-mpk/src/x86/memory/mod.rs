@@ -79,7 +79,8 @@ pub struct AddressSpace {
     pub loading: bool,
     /// Whether the guest has made any, which a snapshot cannot hold.
     pub has_shared_memory: bool,
-    file_mappings: u64,
+    /// How many it has ever made.
+    pub file_mappings: u64,
     pub stubs: stubs::Stubs,
     syscall_sites: syscall_sites::SyscallSites,
     mailbox: mailbox::MailboxView,

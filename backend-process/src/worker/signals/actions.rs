@@ -10,21 +10,15 @@ use sandgate_core::policy::supervise::GuestThread;
 
 use super::super::output;
 use super::super::state::WorkerGlobals;
-use super::delivery::{Fatal, Fault, ToGuest};
+use super::delivery::{Fatal, Fault, STOPPING, ToGuest};
 use super::mask::UNBLOCKABLE;
 use super::table::{ActionTable, has_flag, has_handler};
 use crate::sys::signals::{self, Action, Disposition, LAST_SIGNAL, RESERVED, SA_RESTORER, bit};
 
 const FAULTS: u64 = RESERVED & !bit(libc::SIGSYS);
-/// By default these do nothing. The last three would stop a process, but not one in an orphaned
-/// group, as the server's is.
-const HARMLESS: u64 = bit(libc::SIGCHLD)
-    | bit(libc::SIGCONT)
-    | bit(libc::SIGURG)
-    | bit(libc::SIGWINCH)
-    | bit(libc::SIGTSTP)
-    | bit(libc::SIGTTIN)
-    | bit(libc::SIGTTOU);
+/// By default these do nothing.
+const HARMLESS: u64 =
+    bit(libc::SIGCHLD) | bit(libc::SIGCONT) | bit(libc::SIGURG) | bit(libc::SIGWINCH);
 const SA_EXPOSE_TAGBITS: i32 = 0x800;
 /// The kernel drops the others, which is how a program finds out what it supports.
 const KNOWN_FLAGS: i32 = libc::SA_NOCLDSTOP
@@ -76,7 +70,7 @@ pub fn swap(
     let mut actions = ActionTable::lock();
     let mut old = actions.get(signal);
     // The kernel has carried out `SA_RESETHAND`.
-    if real.handler == libc::SIG_DFL && has_flag(&old, libc::SA_RESETHAND) {
+    if !has_handler(&real) && has_handler(&old) && has_flag(&old, libc::SA_RESETHAND) {
         old.handler = libc::SIG_DFL;
     }
     let Some(mut new) = new else { return Ok(old) };
@@ -118,6 +112,7 @@ fn install(signal: i32, action: &KernelAction, switches: Switches) -> Result<(),
             Action::of::<Fault>(if runs { flags & usual } else { usual }, all_but_traps)
         }
         libc::SIG_IGN => Action::from(Disposition::Ignore),
+        libc::SIG_DFL if bit(signal) & STOPPING != 0 => Action::from(Disposition::Ignore),
         libc::SIG_DFL if bit(signal) & HARMLESS != 0 => Action::from(Disposition::Default),
         libc::SIG_DFL => Action::of::<Fatal>(libc::SA_ONSTACK, all_but_traps),
         _ => Action::of::<ToGuest>(flags, action.mask),

@@ -16,12 +16,21 @@ use crate::sys::registers;
 use crate::sys::signal_frame::SignalFrame;
 use crate::sys::signals::{self, Disposition, RESERVED, SignalHandler, bit};
 
+/// By default these would stop a worker that shares the host's session, so they are ignored.
+pub const STOPPING: u64 = bit(libc::SIGTSTP) | bit(libc::SIGTTIN) | bit(libc::SIGTTOU);
+
 /// Runs the guest's handler for a signal that is not reserved.
 pub struct ToGuest;
 
-// SAFETY: it changes only masks. The guest has installed its handler for this signal.
+// SAFETY: it changes only masks and dispositions. The guest has installed its handler for this signal.
 unsafe impl SignalHandler for ToGuest {
     fn handle(signal: i32, frame: &mut SignalFrame) {
+        // The kernel may have carried out `SA_RESETHAND`.
+        if bit(signal) & STOPPING != 0
+            && signals::action_of(signal).is_ok_and(|it| !has_handler(&it))
+        {
+            signals::set_disposition(signal, Disposition::Ignore);
+        }
         let kept = mask::for_kernel(RESERVED, frame.mask());
         let blocked = signals::change_mask(libc::SIG_UNBLOCK, RESERVED & !kept);
         // A signal that was blocked has been let in by `ppoll` or its like, whose mask now counts.

@@ -18,8 +18,6 @@ const ADVICE: &[i32] = &[
     MADV_RANDOM,
     MADV_SEQUENTIAL,
     MADV_WILLNEED,
-    MADV_DONTFORK,
-    MADV_DOFORK,
     MADV_HUGEPAGE,
     MADV_NOHUGEPAGE,
     MADV_DONTDUMP,
@@ -59,6 +57,8 @@ pub const RULES: &[Rule] = rules! {
     "a hole in shared memory": SharedMemory [OneOf(2, &[MADV_REMOVE])] else EINVAL => SYS_madvise.
     "swapping would hide pages from the memory limit, and merging would share them with other programs":
         Ignore [OneOf(2, &[MADV_COLD, MADV_PAGEOUT, MADV_MERGEABLE, MADV_UNMERGEABLE])] else EINVAL => SYS_madvise.
+    "a guest cannot fork, and one that starts from a snapshot needs all of its memory":
+        Ignore [OneOf(2, &[MADV_DONTFORK, MADV_DOFORK])] else EINVAL => SYS_madvise.
     "older kernels lack these too":
         Decline [OneOf(2, &[MADV_COLLAPSE, MADV_GUARD_INSTALL, MADV_GUARD_REMOVE])] else EINVAL => SYS_madvise.
     "locked pages would come out of the host's allowance, and a guest cannot tell the difference": Ignore [] else EPERM =>
