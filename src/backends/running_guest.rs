@@ -21,6 +21,8 @@ pub struct RunningGuest {
     /// Copies of settings, which a call finds quicker here.
     pub has_limits: bool,
     pub is_transient: bool,
+    /// What [`Instance::nanoseconds_run`] last said.
+    pub nanoseconds_run: Option<u64>,
     pub parts: ReplyParts,
     /// The handles that this guest holds to objects of other sandboxes, by the numbers it knows.
     pub imports: HashMap<usize, OwnedToken>,
@@ -53,7 +55,9 @@ impl ReplyParts {
         /// The room that is kept after a reply of very many rows.
         const KEPT_RUNS: usize = 4096;
         self.run_bytes = 0;
-        self.runs.shrink_to(KEPT_RUNS);
+        if self.runs.capacity() > KEPT_RUNS {
+            self.runs.shrink_to(KEPT_RUNS);
+        }
         if self.handles.is_empty() {
             Ok(())
         } else {
@@ -78,6 +82,7 @@ impl RunningGuest {
         let (parts, imports, next_import, last_setup, buffers) = Default::default();
         mailbox.limit_depth(settings.max_depth);
         Self {
+            nanoseconds_run: instance.nanoseconds_run(),
             instance,
             mailbox,
             flags: backend.flags,

@@ -4,13 +4,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use sandgate_core::fault::{Cause, Fault, FaultKind, Outcome};
+use sandgate_core::fault::{Cause, Fault, FaultKind, FunctionName, Outcome};
 use sandgate_core::protocol::{CallFlags, Mailbox, Payload, Request, ToGuest};
 use serde_fast::Sink;
 
 use super::capabilities::{wanted_slot, write_grants};
 use super::upcalls::{self, ActiveCall};
 use super::{Function, Lease, Sandbox, limits, offset_of};
+use crate::guest::entries::function_pointer;
 use crate::pool::Watch;
 use crate::settings::Threat;
 use crate::values::{Caller, Grant, Receiver, Sender, Visitor};
@@ -98,6 +99,16 @@ pub fn maintenance_call(
         cause.text = format!("before the call, in {}: {}", function.name, cause.text).into();
         cause
     })
+}
+
+/// A [`maintenance_call`] that does nothing, but gets a new guest past its fork handlers and its first
+/// page faults.
+pub fn empty_call(lease: &mut Lease) -> Outcome<()> {
+    fn nothing((): ()) {}
+    let address = nothing as fn(()) as usize;
+    let function = Function::new(FunctionName::Pointer(address), function_pointer::<(), ()>);
+    let request = serde_fast::to_vec(&(offset_of(address)?, ()))?;
+    encoded_call(lease, None, &function, &request, |_| Ok(()))
 }
 
 /// Like [`maintenance_call`], with a reply for `read` to take.

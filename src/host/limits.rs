@@ -2,7 +2,7 @@
 //! there is nothing to enforce.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use sandgate_core::fault::{Cause, Outcome};
 
@@ -19,28 +19,24 @@ impl Drop for Linked<'_> {
     }
 }
 
-/// Times a guest, by its backend's count if there is one.
-enum Stopwatch {
-    Counted(Duration),
-    Clock(Instant),
-}
+/// Times a guest by the clock, unless its backend keeps count.
+struct Stopwatch(Option<Instant>);
 
 impl Stopwatch {
     #[inline]
     fn start(guest: &RunningGuest) -> Self {
-        guest.instance.time_run().map_or_else(|| Self::Clock(Instant::now()), Self::Counted)
+        Self(guest.nanoseconds_run.is_none().then(Instant::now))
     }
 
+    /// In nanoseconds.
     #[inline]
-    fn read(self, guest: &RunningGuest) -> Duration {
-        match self {
-            Self::Counted(start) => guest
-                .instance
-                .time_run()
-                .and_then(|now| now.checked_sub(start))
-                .unwrap_or(Duration::MAX),
-            Self::Clock(start) => start.elapsed(),
+    fn read(self, guest: &mut RunningGuest) -> u64 {
+        if let Some(start) = self.0 {
+            return start.elapsed().as_nanos() as u64;
         }
+        let now = guest.instance.nanoseconds_run();
+        let before = std::mem::replace(&mut guest.nanoseconds_run, now);
+        now.zip(before).map_or(u64::MAX, |(now, before)| now.wrapping_sub(before))
     }
 }
 

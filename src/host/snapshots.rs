@@ -10,16 +10,15 @@ use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwapOption;
 use once_cell::race::OnceBox;
-use sandgate_core::fault::{Cause, FaultKind, FunctionName, Outcome};
+use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::host::{Template, snapshot};
 use sandgate_core::os::lock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::call::encoded_call;
-use super::{Function, Lease, Runtime, offset_of};
+use super::call::{empty_call, encoded_call};
+use super::{Function, Lease, Runtime};
 use crate::backends::{ActiveBackend, RunningGuest};
-use crate::guest::entries::function_pointer;
 use crate::pool::{SlotChoice, Watch};
 use crate::values::codec::Configured;
 use crate::values::{Receiver, ReturnValue, ViaSerde};
@@ -97,10 +96,6 @@ impl Snapshots {
 impl KeptState {
     /// Has a guest serve a call, since the function's fork handlers have not run yet.
     fn tried_in(self, workshop: &mut Lease) -> Outcome<Self> {
-        fn nothing((): ()) {}
-        let address = nothing as fn(()) as usize;
-        let function = Function::new(FunctionName::Pointer(address), function_pointer::<(), ()>);
-        let request = serde_fast::to_vec(&(offset_of(address)?, ()))?;
         let (guest, template) = match self {
             Self::Guest(guest) => (*guest, None),
             Self::Template(shared) => {
@@ -108,7 +103,7 @@ impl KeptState {
             }
         };
         workshop.install(guest)?;
-        encoded_call(workshop, None, &function, &request, |_| Ok(()))?;
+        empty_call(workshop)?;
         let mut guest = workshop.take_guest().expect("it has just run");
         match template {
             Some(shared) => Ok(Self::Template(shared)),

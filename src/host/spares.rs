@@ -9,6 +9,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use once_cell::race::OnceBox;
 use sandgate_core::os::{lock, threads};
 
+use super::call::empty_call;
 use super::{Lease, Runtime};
 use crate::pool::{Slot, SlotChoice};
 
@@ -104,7 +105,7 @@ impl Spares {
             self.for_each_unready(side, shift, |spare| spare.discard_if_due(None));
             self.for_each_unready(side, shift, |spare| {
                 // The caller that misses it starts its own, and so learns why that fails.
-                if let Err(cause) = spare.ready_guest(None) {
+                if let Err(cause) = spare.ready_guest(None).map(drop).and_then(|()| empty_call(spare)) {
                     tracing::warn!(target: "sandgate", sandbox = side.settings.name, error = %cause, "no spare made");
                 }
             });

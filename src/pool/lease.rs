@@ -120,6 +120,11 @@ impl<O: PoolOwner> Lease<O> {
         if !O::replace_guest(self) {
             match self.guest().rewind() {
                 true => watch.attach(Some(self.guest().instance.control())),
+                false if self.guest().is_transient => {
+                    // Then the caller need not wait while its memory is freed.
+                    self.guest().retire();
+                    drop(self.take_guest());
+                }
                 false => drop(self.take_guest()),
             }
         }

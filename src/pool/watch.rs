@@ -16,8 +16,8 @@ use crate::settings::Settings;
 
 /// Set in [`Watch::call`] once the call has been stopped.
 const STOPPED: u64 = 1 << 63;
-/// What a shorter call has allocated is left for the next tick to see.
-const SHORT_CALL: Duration = Duration::from_micros(250);
+/// In nanoseconds. What a shorter call has allocated is left for the next tick to see.
+const SHORT_CALL: u64 = 250_000;
 /// How many ticks a slot stays in use after a call, so that the next need not wake the watchdog.
 const LINGERING_TICKS: u8 = 16;
 
@@ -180,7 +180,7 @@ impl Watch {
 
     /// Samples the memory of a call that has just ended, unless it `took` only a moment.
     #[inline]
-    pub fn check_memory(&self, took: Option<Duration>, settings: &Settings) -> Option<Box<Cause>> {
+    pub fn check_memory(&self, took: Option<u64>, settings: &Settings) -> Option<Box<Cause>> {
         took.filter(|took| *took >= SHORT_CALL)?;
         let mut state = lock(&self.state);
         // A tick may have come first, and a guest that it has ended has no memory left to measure.

@@ -7,6 +7,7 @@ use sandgate_core::host::{Backend, Config, NewGuest};
 use sandgate_core::policy::temp_dir::TempStorage;
 use sandgate_core::protocol::{CallFlags, Mailbox};
 
+use super::blank_template::BlankTemplate;
 use super::instance::WorkerInstance;
 use super::required_calls;
 use super::servers::{MOST_GUESSES, Servers, reserve_stdio};
@@ -15,6 +16,7 @@ use crate::options::{Options, Origin};
 
 struct ProcessBackend {
     servers: Arc<Servers>,
+    blank: BlankTemplate,
 }
 
 /// Starts the backend for one sandbox, or says why it cannot run.
@@ -27,7 +29,8 @@ pub fn start(config: &Config, options: Options) -> Outcome<Box<dyn Backend>> {
     }
     let _reserved = reserve_stdio()?;
     required_calls::check(options.origin)?;
-    Ok(Box::new(ProcessBackend { servers: Arc::new(Servers::launch(config, options)?) }))
+    let servers = Arc::new(Servers::launch(config, options)?);
+    Ok(Box::new(ProcessBackend { servers, blank: BlankTemplate::default() }))
 }
 
 impl ProcessBackend {
@@ -45,6 +48,9 @@ impl ProcessBackend {
 
 impl Backend for ProcessBackend {
     fn spawn(&self) -> Outcome<NewGuest> {
+        if let Some(guest) = self.blank.spawn(&self.servers, || self.spawn_for_snapshot()) {
+            return Ok(guest);
+        }
         let (mailbox, worker) = self.spawn_worker(false)?;
         Ok((mailbox, Box::new(worker)))
     }

@@ -35,6 +35,8 @@ pub struct ServerHandle {
     pub credentials: Credentials,
     /// How many of its workers have ended in a fault.
     pub faults: AtomicUsize,
+    /// How many have ended in any way, since a blank template was last due.
+    pub ended_workers: AtomicUsize,
     /// Whether a template may have given it a child that it does not know, and that only its end kills.
     pub may_have_orphan: AtomicBool,
 }
@@ -109,8 +111,8 @@ impl ServerHandle {
             origin => fork_server(config, theirs, origin).map_err(failed("fork the host"))?,
         };
         let connection = Arc::new(ServerConnection::new(socket, ChildProcess(id)));
-        let (info, faults, may_have_orphan) = Default::default();
-        Ok(Self { info, connection, credentials, faults, may_have_orphan })
+        let (info, faults, ended_workers, may_have_orphan) = Default::default();
+        Ok(Self { info, connection, credentials, faults, ended_workers, may_have_orphan })
     }
 }
 

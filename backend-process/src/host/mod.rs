@@ -19,6 +19,7 @@ mod crowding;
 mod pacing;
 mod instance;
 mod template;
+mod blank_template;
 mod backend;
 
 pub use backend::start;

@@ -4,8 +4,6 @@
 //! is about to be free. It gets a CPU of its own to spin on only while short turns come back to back,
 //! and one is to spare.
 
-use std::time::Duration;
-
 use super::affinity::Place;
 use super::crowding::{Ban, Crowding, MICROSECOND};
 use crate::transport::waiting::{SLOW_YIELD, Waiting};
@@ -150,8 +148,8 @@ impl Pacer {
     /// About how long all turns have taken, less their waits for a CPU. A worker that lies can
     /// hide a millisecond of each.
     #[inline]
-    pub fn time_run(&self) -> Duration {
-        Duration::from_nanos(self.time_run)
+    pub fn time_run(&self) -> u64 {
+        self.time_run
     }
 
     fn may_yield(&self, now: u64) -> bool {

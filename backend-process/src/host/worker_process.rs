@@ -28,7 +28,7 @@ pub struct WorkerProcess {
     pub sampler: OnceLock<MemorySampler>,
     pub memory_files: Arc<MemoryFiles>,
     stopped: AtomicBool,
-    /// Whether [`Self::terminate`] has waited for it.
+    /// Whether it has been killed, and needs no more waiting for.
     terminated: AtomicBool,
     /// Its processor time when that was last asked for.
     nanoseconds_run: AtomicU64,
@@ -82,6 +82,13 @@ impl WorkerProcess {
         }
         self.kill();
         self.wait_for_exit(RESPONSE_TIMEOUT, || false);
+    }
+
+    /// Like [`Self::terminate`], for a worker that can do no harm while it ends.
+    pub fn terminate_in_background(&self) {
+        if !self.terminated.swap(true, SeqCst) {
+            self.kill();
+        }
     }
 
     /// Returns when the worker has gone, `limit` is up, or it is time to `give_up`.

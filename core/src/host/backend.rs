@@ -55,7 +55,7 @@ pub trait Instance: Send {
 
     /// About how long all its turns have taken, if the backend keeps count. Asking is cheaper than
     /// reading the clock, and the answer leaves out short waits for a CPU.
-    fn time_run(&self) -> Option<std::time::Duration> {
+    fn nanoseconds_run(&self) -> Option<u64> {
         None
     }
 

@@ -112,6 +112,8 @@ impl Policy {
         let given = defaults::PATHS
             .iter()
             .filter(|group| switches.contains(group.needs))
+            // Following these paths is a good part of a one-call fork's start.
+            .filter(|group| !(grants.write.contains(&"/") && group.access == PathAccess::Read))
             .flat_map(|group| with(group.paths, group.access))
             .filter(|(path, _)| path.exists());
         let start = (Path::new("."), PathAccess::Look);

@@ -158,3 +158,29 @@ fn workers_from_a_template_leave_nothing_behind() {
     (0..scaled(30)).for_each(|_| cycle());
     before.assert_no_growth();
 }
+
+#[test]
+fn a_sandbox_that_goes_through_workers_gets_a_blank_template_and_can_lose_it() {
+    alone!();
+    sandboxes!(SB);
+    let replace_workers = |times| {
+        (0..times).for_each(|_| crash(&SB));
+        assert_eq!(count(&SB), 1);
+    };
+    let settle_at = |processes: usize| {
+        let all = || descendants(std::process::id());
+        wait_until("the old workers have gone", || all().len() == processes);
+        all()
+    };
+    replace_workers(7);
+    let early = settle_at(2);
+    replace_workers(3);
+    let worker = SB.call(|()| std::process::id(), ()).unwrap();
+    let template = settle_at(3).into_iter().find(|id| *id != worker && !early.contains(id));
+    let template = template.unwrap();
+    assert!(call_in(&SB, libc::SYS_kill, &[template as usize, 0]).unwrap().is_err());
+    system_call(libc::SYS_kill, &[template as usize, libc::SIGKILL as usize]).unwrap();
+    replace_workers(2);
+    SB.shutdown();
+    settle_at(0);
+}

@@ -90,5 +90,5 @@ fn a_lost_time_slice_stops_all_yielding_on_its_cpu_and_a_long_turn_does_not() {
 fn a_worker_cannot_hide_more_than_a_millisecond_of_a_turn() {
     let mut machine = Machine::new(1, 1);
     machine.turn(0, 5 * MILLISECOND, 0);
-    assert_eq!(machine.pacers[0].time_run(), Duration::from_millis(4));
+    assert_eq!(machine.pacers[0].time_run(), 4_000_000);
 }

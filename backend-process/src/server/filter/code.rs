@@ -115,15 +115,23 @@ fn compile_search(code: &mut Assembler, mut spans: Vec<Span>) -> Label {
     // its cost, and the first span and the label of its last group.
     let mut best = vec![(0, 0, spans[0].1)];
     for end in 1..=spans.len() {
-        let groups = (end.saturating_sub(2 * LONGEST_CHAIN + 1)..end)
-            .flat_map(|first| spans[first..end].iter().map(move |(_, usual)| (first, *usual)));
-        let cheapest = groups.filter_map(|(first, usual)| {
-            let mut others = (first..end).filter(|at| spans[*at].1 != usual);
-            let count = others.clone().count();
-            let cost = best[first].0 + count + 1;
-            (count <= LONGEST_CHAIN && others.all(is_single)).then_some((cost, first, usual))
-        });
-        best.push(cheapest.min().expect("one span is a group"));
+        let earliest = end.saturating_sub(2 * LONGEST_CHAIN + 1);
+        let mut cheapest = (usize::MAX, 0, spans[0].1);
+        for named_by in earliest..end {
+            let (usual, mut others) = (spans[named_by].1, 0);
+            for first in (earliest..end).rev() {
+                if spans[first].1 != usual {
+                    others += 1;
+                    if others > LONGEST_CHAIN || !is_single(first) {
+                        break;
+                    }
+                }
+                if first <= named_by {
+                    cheapest = cheapest.min((best[first].0 + others + 1, first, usual));
+                }
+            }
+        }
+        best.push(cheapest);
     }
     let (mut groups, mut end) = (Vec::new(), spans.len());
     while end != 0 {
