@@ -60,7 +60,8 @@ EOF
     chmod +x "$root/init"
     (cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$scratch/initrd"
 
-    timeout --foreground 900 qemu-system-x86_64 -accel tcg -cpu "$2" -smp 2 -m 4G \
+    # shellcheck disable=SC2086 # several words
+    timeout --foreground 900 qemu-system-x86_64 -accel tcg -cpu "$2" ${processors:--smp 2} -m 4G \
         -nodefaults -nic none -display none -serial stdio -no-reboot \
         -kernel "$kernel" -initrd "$scratch/initrd" \
         -append "console=ttyS0 loglevel=1 oops=panic panic=-1 mitigations=off ${boot_options:-}" </dev/null |

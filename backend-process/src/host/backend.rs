@@ -13,6 +13,7 @@ use super::required_calls;
 use super::servers::{MOST_GUESSES, Servers, reserve_stdio};
 use super::template::FutureTemplate;
 use crate::options::{Options, Origin};
+use crate::protocol::server::Role;
 
 struct ProcessBackend {
     servers: Arc<Servers>,
@@ -34,12 +35,17 @@ pub fn start(config: &Config, options: Options) -> Outcome<Box<dyn Backend>> {
 }
 
 impl ProcessBackend {
-    fn spawn_worker(&self, is_template: bool) -> Outcome<(Mailbox, WorkerInstance)> {
+    fn spawn_template(&self, role: Role) -> Outcome<NewGuest> {
+        let (mailbox, worker) = self.spawn_worker(role)?;
+        Ok((mailbox, Box::new(FutureTemplate::new(worker, Arc::clone(&self.servers)))))
+    }
+
+    fn spawn_worker(&self, role: Role) -> Outcome<(Mailbox, WorkerInstance)> {
         let _reserved = reserve_stdio()?;
         let server = self.servers.usable()?;
-        match WorkerInstance::spawn(&self.servers, &server, is_template) {
+        match WorkerInstance::spawn(&self.servers, &server, role) {
             Err(_) if server.connection.is_gone() => {
-                WorkerInstance::spawn(&self.servers, &self.servers.usable()?, is_template)
+                WorkerInstance::spawn(&self.servers, &self.servers.usable()?, role)
             }
             started => started,
         }
@@ -48,10 +54,12 @@ impl ProcessBackend {
 
 impl Backend for ProcessBackend {
     fn spawn(&self) -> Outcome<NewGuest> {
-        if let Some(guest) = self.blank.spawn(&self.servers, || self.spawn_for_snapshot()) {
+        if let Some(guest) =
+            self.blank.spawn(&self.servers, || self.spawn_template(Role::BlankTemplate))
+        {
             return Ok(guest);
         }
-        let (mailbox, worker) = self.spawn_worker(false)?;
+        let (mailbox, worker) = self.spawn_worker(Role::Calls)?;
         Ok((mailbox, Box::new(worker)))
     }
 
@@ -62,8 +70,7 @@ impl Backend for ProcessBackend {
                 "a snapshot needs the default transport: guests would share an ipc-channel",
             ));
         }
-        let (mailbox, worker) = self.spawn_worker(true)?;
-        Ok((mailbox, Box::new(FutureTemplate::new(worker, Arc::clone(&self.servers)))))
+        self.spawn_template(Role::Snapshot)
     }
 
     fn flags(&self) -> CallFlags {

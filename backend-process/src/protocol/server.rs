@@ -54,8 +54,7 @@ pub enum ServerRequest {
         mailbox_size: usize,
         /// Where the worker connects to, with ipc-channel.
         ipc_name: Option<String>,
-        /// Whether it may become a template.
-        is_template: bool,
+        role: Role,
     },
     /// Take on the worker with this process id, which a template has forked. It comes with the
     /// broker's end of their socket. The answer is as for `Spawn`.
@@ -66,6 +65,17 @@ pub enum ServerRequest {
     Kill(u64),
     /// Kill this worker, and forget its status. There is no answer.
     Forget(u64),
+}
+
+/// What a new worker is for.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    Calls,
+    /// It runs a snapshot's function, and may then become a template.
+    Snapshot,
+    /// It becomes a template at once. The fork handlers wait for its own forks, so that each worker
+    /// still sees them run once.
+    BlankTemplate,
 }
 
 pub type SpawnReply = Result<WorkerId, Errno>;

@@ -14,7 +14,7 @@ use super::filter::{self, FilterConfig};
 use super::lockdown::template_ruleset;
 use super::workers::{Forked, WorkerTable};
 use crate::broker::{BrokerConfig, Channel, become_broker};
-use crate::protocol::server::{ServerRequest, SpawnReply};
+use crate::protocol::server::{Role, ServerRequest, SpawnReply};
 use crate::sys::stack::GuardedStack;
 use crate::sys::{poll, process};
 use crate::transport::framing;
@@ -59,7 +59,7 @@ struct NewWorker {
     from_host: FromHost,
     /// Leads to its broker.
     broker: OwnedFd,
-    is_template: bool,
+    role: Role,
 }
 
 impl ForkServer {
@@ -80,8 +80,8 @@ impl ForkServer {
                 self.workers.reap_exited();
             }
             if has_request && let Some(new) = self.answer_request()? {
-                let NewWorker { from_host, broker, is_template } = new;
-                let template = is_template.then(|| self.prepared.template_rules());
+                let NewWorker { from_host, broker, role } = new;
+                let template = (role != Role::Calls).then(|| self.prepared.template_rules());
                 let config = self.prepared.worker;
                 let (_, stack, landlock) = self.leave();
                 TempDir::forget_preparation();
@@ -101,16 +101,16 @@ impl ForkServer {
     fn answer_request(&mut self) -> io::Result<Option<NewWorker>> {
         let (request, mut descriptors) = framing::receive(&self.socket)?;
         match request {
-            ServerRequest::Spawn { mailbox_size, ipc_name, is_template } => {
+            ServerRequest::Spawn { mailbox_size, ipc_name, role } => {
                 let reply = match <[OwnedFd; 3]>::try_from(descriptors) {
                     Ok([mailbox, socket, output]) => {
                         let socket = socket.into();
                         let from_host =
                             FromHost { mailbox, mailbox_size, socket, output, ipc_name };
-                        match self.workers.fork(self.prepared.worker) {
+                        match self.workers.fork(self.prepared.worker, role) {
                             Ok(Forked::Server(worker)) => Ok(worker),
                             Ok(Forked::Worker { broker }) => {
-                                return Ok(Some(NewWorker { from_host, broker, is_template }));
+                                return Ok(Some(NewWorker { from_host, broker, role }));
                             }
                             Err(errno) => Err(errno),
                         }

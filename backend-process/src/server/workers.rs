@@ -1,9 +1,9 @@
 //! Forks, kills and reaps workers and their brokers.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
+use std::{io, mem};
 
 use nix::poll::PollFlags;
 use nix::sys::signal::{Signal, kill};
@@ -14,7 +14,7 @@ use sandgate_core::policy::Switches;
 
 use crate::broker::{Channel, OVERRUN};
 use crate::fork::streams;
-use crate::protocol::server::{TEMP_DIR_OVERRUN, WorkerId};
+use crate::protocol::server::{Role, TEMP_DIR_OVERRUN, WorkerId};
 use crate::sys::{poll, process};
 use crate::worker::WorkerConfig;
 
@@ -36,6 +36,17 @@ impl Child {
             ForkResult::Parent { child } => Some(Self { id: child, status: None }),
             ForkResult::Child => None,
         })
+    }
+
+    /// Fails if a constructor has left a thread running, and before glibc 2.34.
+    fn fork_without_handlers() -> Result<Option<Self>, Errno> {
+        // SAFETY: the name is a C string, and that of a function of this type. Null becomes `None`.
+        let fork: Option<unsafe extern "C" fn() -> libc::pid_t> =
+            unsafe { mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"_Fork".as_ptr())) };
+        let fork = fork.filter(|_| streams::is_single_threaded()).ok_or(libc::ENOTSUP)?;
+        // SAFETY: there is no other thread, whose locks the child could find held.
+        let id = nix::Error::result(unsafe { fork() }).map_err(|errno| errno as Errno)?;
+        Ok((id != 0).then(|| Self { id: Pid::from_raw(id), status: None }))
     }
 
     fn reap(&mut self, flags: WaitPidFlag) -> Option<i32> {
@@ -137,9 +148,11 @@ pub struct WorkerTable {
 }
 
 impl WorkerTable {
-    pub fn fork(&mut self, config: &WorkerConfig) -> Result<Forked, Errno> {
+    pub fn fork(&mut self, config: &WorkerConfig, role: Role) -> Result<Forked, Errno> {
         let (channel, broker) = Channel::new().map_err(rustix::io::Errno::raw_os_error)?;
-        let Some(worker) = Child::fork()? else { return Ok(Forked::Worker { broker }) };
+        let fork =
+            if role == Role::BlankTemplate { Child::fork_without_handlers } else { Child::fork };
+        let Some(worker) = fork()? else { return Ok(Forked::Worker { broker }) };
         Ok(Forked::Server(self.insert(worker, channel, config)))
     }
 

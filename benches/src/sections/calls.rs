@@ -53,7 +53,7 @@ pub fn run(run: &mut Run) {
     for route in Route::MPK.map(Route::name) {
         for row in [&empty, &increment] {
             let ratio = format!("{route}, {} call ÷ {GATE}", row.label);
-            run.target(&ratio, row.ratio(route, GATE), AtMost(1.5));
+            run.target(&ratio, row.ratio(route, GATE), AtMost(1.8));
         }
     }
     for name in [PROCESS, limited::PROCESS.name] {

@@ -25,7 +25,7 @@ use crate::host::servers::Servers;
 use crate::host::worker_process::WorkerProcess;
 use crate::options::Origin;
 use crate::protocol::RefusalReader;
-use crate::protocol::server::ServerRequest;
+use crate::protocol::server::{Role, ServerRequest};
 use crate::transport::ipc::IpcListener;
 use crate::transport::turn;
 
@@ -42,7 +42,7 @@ impl WorkerInstance {
     pub fn spawn(
         servers: &Servers,
         server: &Arc<ServerHandle>,
-        is_template: bool,
+        role: Role,
     ) -> Outcome<(Mailbox, Self)> {
         let baseline = (servers.options.origin == Origin::Fresh).then_some(0);
         Self::start(
@@ -50,7 +50,7 @@ impl WorkerInstance {
             server,
             baseline,
             |Birthright { mailbox_size, ipc_name, descriptors }| {
-                let request = ServerRequest::Spawn { mailbox_size, ipc_name, is_template };
+                let request = ServerRequest::Spawn { mailbox_size, ipc_name, role };
                 WorkerProcess::request(&server.connection, &request, &descriptors)
             },
         )
