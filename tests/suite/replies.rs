@@ -174,7 +174,7 @@ both_backends!(
             (table, count, align, row, len): (Option<usize>, usize, u16, Option<usize>, usize),
         ) -> Vec<Vec<u8>> {
             let own = ROW.to_vec();
-            let places = vec![[row.unwrap_or(own.as_ptr() as usize), len]; 2];
+            let places = [[row.unwrap_or(own.as_ptr() as usize), len]; 2];
             send((
                 Kind::RunTable as u16,
                 align,

@@ -100,9 +100,12 @@ impl Fingerprint {
     }
 }
 
+/// Some fingerprints, each with what it has been found to stand for.
+type Matches<T> = OnceCell<[Cell<Option<(Fingerprint, T)>>; 16]>;
+
 /// Lists of fields that have been written just as they are read, which spares hashing them again.
 #[derive(Default)]
-pub(super) struct KnownStructs(OnceCell<[Cell<Option<(Fingerprint, Names)>>; 16]>);
+pub(super) struct KnownStructs(Matches<Names>);
 
 impl KnownStructs {
     #[inline]
@@ -131,7 +134,7 @@ impl KnownStructs {
 
 /// Variants that have been found at their own index, which spares hashing their names again.
 #[derive(Default)]
-pub(super) struct KnownVariants(OnceCell<[Cell<Option<(Fingerprint, &'static str)>>; 16]>);
+pub(super) struct KnownVariants(Matches<&'static str>);
 
 impl KnownVariants {
     /// The one of `variants` that was written as number `index`, with `fingerprint`.

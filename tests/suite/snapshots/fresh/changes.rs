@@ -39,7 +39,7 @@ pub enum Change {
     Lock(usize),
     Open,
     WriteTempFile,
-    ChangeDirectory,
+    EnterDirectory,
     Umask,
     Limit,
     Handle(i32),
@@ -75,7 +75,7 @@ impl Change {
             Self::Lock(3),
             Self::Open,
             Self::WriteTempFile,
-            Self::ChangeDirectory,
+            Self::EnterDirectory,
             Self::Umask,
             Self::Limit,
             Self::Handle(signal),
@@ -165,9 +165,7 @@ pub fn make(changes: Vec<Change>) {
             }
             Change::Open => _ = File::open(layout.directory.join(DATA)).unwrap().into_raw_fd(),
             Change::WriteTempFile => fs::write(TEMP_FILE, "changed").unwrap(),
-            Change::ChangeDirectory => {
-                env::set_current_dir(layout.directory.join("inner")).unwrap()
-            }
+            Change::EnterDirectory => env::set_current_dir(layout.directory.join("inner")).unwrap(),
             Change::Umask => attempt(libc::SYS_umask, &[0o077]),
             Change::Limit => limit_descriptors(50),
             Change::Handle(signal) => set_action(signal, handler as *const () as usize),
