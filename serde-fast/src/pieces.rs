@@ -5,7 +5,7 @@
 //! spans have reached the cache. For a small struct, the wait is longer than the decoding.
 #![allow(unsafe_code, reason = "moves a value as its bytes")]
 
-use std::mem::{ManuallyDrop, MaybeUninit};
+use std::mem::{self, MaybeUninit};
 use std::ptr;
 
 /// Longer moves gain more from wide loads than they lose.
@@ -22,17 +22,21 @@ pub(crate) fn take<T, E>(decode: impl FnOnce() -> Result<T, E>) -> Result<T, E> 
     if cfg!(all(debug_assertions, not(miri))) || !has_pieces {
         return decode();
     }
-    let result = ManuallyDrop::new(decode());
-    let Ok(value) = &*result else { return ManuallyDrop::into_inner(result) };
-    // SAFETY: the size of `T` is a multiple of its alignment. The original is neither dropped nor
-    // moved again, which would invalidate a `Box` in the copy.
-    Ok(unsafe { if align_of::<T>() == 4 { read::<T, u32>(value) } else { read::<T, u64>(value) } })
+    let result = decode();
+    let Ok(value) = &result else { return result };
+    // SAFETY: the pieces are as large as `T` is aligned.
+    let copy =
+        unsafe { if align_of::<T>() == 4 { read::<T, u32>(value) } else { read::<T, u64>(value) } };
+    // Before the copy becomes a `T`: this move would invalidate a `Box` in that.
+    mem::forget(result);
+    // SAFETY: it has every byte of a value that has been forgotten.
+    Ok(unsafe { copy.assume_init() })
 }
 
 /// # Safety
-/// `Piece` is as large as `T` is aligned, and `value` is not used or dropped afterwards.
+/// `Piece` is as large as `T` is aligned.
 #[cfg_attr(not(debug_assertions), inline(always))]
-unsafe fn read<T, Piece>(value: &T) -> T {
+unsafe fn read<T, Piece>(value: &T) -> MaybeUninit<T> {
     let mut copy = MaybeUninit::<T>::uninit();
     let from = ptr::from_ref(value).cast::<MaybeUninit<Piece>>();
     let to = copy.as_mut_ptr().cast::<MaybeUninit<Piece>>();
@@ -41,6 +45,15 @@ unsafe fn read<T, Piece>(value: &T) -> T {
         // the provenance of pointers. A volatile load is not merged with its neighbour.
         unsafe { to.add(index).write(from.add(index).read_volatile()) };
     }
-    // SAFETY: every byte has been copied.
-    unsafe { copy.assume_init() }
+    copy
+}
+
+#[cfg(test)]
+mod tests {
+    /// For Miri, which sees a `Box` that is used after a copy of it has been.
+    #[test]
+    fn a_box_survives_the_move() {
+        let taken = super::take(|| Ok::<(Box<str>, u64), ()>(("text".into(), 7)));
+        assert_eq!(taken, Ok(("text".into(), 7)));
+    }
 }

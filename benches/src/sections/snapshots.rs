@@ -57,7 +57,8 @@ fn from_state(run: &mut Run) {
         rows.push(row);
     }
     let note = "Each call has a fresh guest, and writes to 1 MB of pages that are spread over its \
-                state. The bare fork does the same in a child of a small program with that state. \
+                state. The bare fork does the same in a child of a small program with that state, \
+                and waits until that has been freed, which a transient call does not. \
                 The sandboxes have a timeout and a memory limit.";
     run.table(Table::times("Transient calls from a large state", rows, note));
 }
