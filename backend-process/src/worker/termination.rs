@@ -40,5 +40,7 @@ pub fn terminate(worker: &WorkerGlobals, termination: Termination) -> ! {
         },
     }
     turn::pass(worker.turn, turn::HOST);
+    // A host on this CPU would otherwise wait until all the memory has been freed.
+    rustix::thread::sched_yield();
     exit_worker(1)
 }
