@@ -218,9 +218,10 @@ impl Runtime {
         let state = (call.run(&mut workshop, outer, call.check))
             .and_then(|()| call.keep_state(&mut workshop, outer));
         workshop.end_guest();
-        let step =
-            format_args!("before the call, making the snapshot again in {}", call.function.name);
-        let state = state.map_err(|cause| during(step, cause))?;
+        let name = &call.function.name;
+        let state = state.map_err(|cause| {
+            during(format_args!("before the call, making the snapshot again in {name}"), cause)
+        })?;
         if let KeptState::Guest(guest) = state {
             return Ok(*guest);
         }
