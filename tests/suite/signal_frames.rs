@@ -291,7 +291,7 @@ both_backends!(
     fn a_guest_can_take_single_steps() {
         sandboxes!(SB.timeout(LONG).allow_fault_handlers());
         if mishandles_iretq() {
-            return eprintln!("skipped: start QEMU with smap=off");
+            return announce("skipped the test of single steps: start QEMU with smap=off");
         }
         assert_eq!(SB.call(take_single_steps, ()).unwrap(), 3);
     }

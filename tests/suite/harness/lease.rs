@@ -78,6 +78,6 @@ fn watchdog() -> Sender<()> {
 }
 
 /// Unlike `eprintln!`, this is not captured by the test harness.
-fn announce(message: &str) {
+pub fn announce(message: &str) {
     _ = writeln!(io::stderr(), "{message}");
 }

@@ -30,7 +30,7 @@ use std::{env, thread};
 
 pub use child::{Child, child_case};
 pub use container::{punish, punish_all_but, refuse};
-pub use lease::{Lease, can_run};
+pub use lease::{Lease, announce, can_run};
 pub use procfs::{Usage, descendants, is_running, zombies};
 pub use sandgate::{Backend, Fault, FaultKind, Sandbox, sandboxed};
 pub use scratch::Scratch;

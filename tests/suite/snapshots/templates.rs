@@ -76,7 +76,11 @@ fn a_worker_has_none_of_the_rights_of_its_template() {
 fn layout((): ()) -> [usize; 3] {
     let heap = Box::new(0);
     [&raw const heap as usize, &raw const *heap as usize, layout as *const () as usize]
-        .map(|it| it >> 20)
+}
+
+/// Within one layout a block still moves a little, with what the server has allocated meanwhile.
+fn has_moved(before: [usize; 3], after: [usize; 3]) -> bool {
+    before.into_iter().zip(after).any(|(before, after)| before.abs_diff(after) > 1 << 20)
 }
 
 #[test]
@@ -88,7 +92,7 @@ fn hostile_code_gets_sixteen_faults_at_one_layout() {
         TRUSTED
     );
     if KEPT.warm_up().is_err_and(|fault| fault.to_string().contains("Landlock")) {
-        return;
+        return announce("skipped the test of fresh layouts: this kernel has no Landlock");
     }
     for sandbox in [&KEPT, &TRUSTED] {
         sandbox.snapshot(note_id, ()).unwrap();
@@ -99,7 +103,7 @@ fn hostile_code_gets_sixteen_faults_at_one_layout() {
         let changes = (1..=33).filter(|_| {
             crash(sandbox);
             let now = sandbox.call(layout, ()).unwrap();
-            std::mem::replace(&mut last, now) != now
+            has_moved(std::mem::replace(&mut last, now), now)
         });
         assert_eq!(Vec::from_iter(changes), changes_at);
     }
@@ -109,7 +113,7 @@ fn hostile_code_gets_sixteen_faults_at_one_layout() {
     SPARED.warm_up().unwrap();
     let first = SPARED.call(layout, ()).unwrap();
     (0..16).for_each(|_| crash(&SPARED));
-    assert_ne!(SPARED.call(layout, ()).unwrap(), first);
+    assert!(has_moved(first, SPARED.call(layout, ()).unwrap()));
 }
 
 #[test]
