@@ -1,12 +1,18 @@
 //! The registers of the code that a signal has interrupted.
 
-pub use native::{instruction_pointer, set_syscall_result, stack_pointer, syscall_arguments};
+pub use native::{
+    SYSCALL_LEN, instruction_pointer, set_instruction_pointer, set_syscall_result, stack_pointer,
+    syscall_arguments,
+};
 
 #[cfg(target_arch = "x86_64")]
 mod native {
     use libc::{
         REG_R8, REG_R9, REG_R10, REG_RAX, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP, mcontext_t,
     };
+
+    /// The length of `syscall`.
+    pub const SYSCALL_LEN: usize = 2;
 
     pub fn syscall_arguments(machine: &mcontext_t) -> [usize; 6] {
         [REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9]
@@ -21,6 +27,10 @@ mod native {
         machine.gregs[REG_RIP as usize] as usize
     }
 
+    pub fn set_instruction_pointer(machine: &mut mcontext_t, address: usize) {
+        machine.gregs[REG_RIP as usize] = address as i64;
+    }
+
     pub fn set_syscall_result(machine: &mut mcontext_t, result: usize) {
         machine.gregs[REG_RAX as usize] = result as i64;
     }
@@ -29,6 +39,9 @@ mod native {
 #[cfg(target_arch = "aarch64")]
 mod native {
     use libc::mcontext_t;
+
+    /// The length of `svc`.
+    pub const SYSCALL_LEN: usize = 4;
 
     pub fn syscall_arguments(machine: &mcontext_t) -> [usize; 6] {
         std::array::from_fn(|register| machine.regs[register] as usize)
@@ -40,6 +53,10 @@ mod native {
 
     pub fn instruction_pointer(machine: &mcontext_t) -> usize {
         machine.pc as usize
+    }
+
+    pub fn set_instruction_pointer(machine: &mut mcontext_t, address: usize) {
+        machine.pc = address as u64;
     }
 
     pub fn set_syscall_result(machine: &mut mcontext_t, result: usize) {

@@ -6,6 +6,8 @@ use bytemuck::{Pod, Zeroable};
 use sandgate_core::os::process::thread_id;
 use sandgate_core::os::{Errno, syscall};
 
+use super::registers;
+
 /// The kernel's `siginfo_t`, as far as a fault or a `SIGSYS` fills it in.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -116,5 +118,20 @@ impl SignalFrame {
         // SAFETY: passed on to the caller. A handler of one argument ignores the other registers.
         let handler = unsafe { std::mem::transmute::<usize, Handler>(handler) };
         handler(signal, self.info, self.context.cast());
+    }
+
+    /// Like [`pass_to`](Self::pass_to), with a copy of the registers that puts the thread at
+    /// `instruction`. The real ones stay, because an unwinder reads them.
+    ///
+    /// # Safety
+    /// As for `pass_to`, and the handler must not rely on changing the context.
+    #[inline(never)] // keeps the copy off the stack of every other signal
+    pub unsafe fn pass_as_if_at(&mut self, instruction: usize, handler: usize, signal: i32) {
+        // SAFETY: it is integers and raw pointers.
+        let mut copy: libc::ucontext_t = unsafe { std::mem::zeroed() };
+        copy.uc_mcontext = *self.machine();
+        registers::set_instruction_pointer(&mut copy.uc_mcontext, instruction);
+        // SAFETY: the copy outlives the call, and the caller answers for the handler.
+        unsafe { Self { info: self.info, context: &raw mut copy }.pass_to(handler, signal) }
     }
 }

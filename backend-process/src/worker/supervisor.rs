@@ -19,7 +19,7 @@ use sandgate_core::policy::table::{self, FOREIGN_ENTRY};
 
 use super::files::Progress;
 use super::numbers::with_marked_numbers;
-use super::signals::{as_marked_signal, deliver_reserved};
+use super::signals::{SIGCANCEL, as_marked_signal, deliver_reserved, stand_in_for};
 use super::state::{WORKER, WorkerGlobals};
 use super::termination::terminate;
 use super::{lost_locks, offspring, output};
@@ -65,17 +65,16 @@ unsafe impl SignalHandler for Supervisor {
 }
 
 /// Issues a call that was trapped only for naming 1 or 2, where the guest has put files of its own,
-/// or for being a signal to itself, which a template's filter cannot tell. It can be interrupted, restarted and cancelled like any other, so no frame above it owns anything.
-fn pass_to_kernel(worker: &WorkerGlobals, call: &Syscall, frame: &SignalFrame) -> usize {
+/// or for being a signal to itself, which a template's filter cannot tell.
+fn pass_to_kernel(worker: &WorkerGlobals, call: &Syscall, frame: &mut SignalFrame) -> usize {
     let marked = with_marked_numbers(call).or_else(|| as_marked_signal(call));
     let Some(call) = marked else { return refuse_unserved(worker, call) };
-    signals::change_mask(libc::SIG_SETMASK, frame.mask());
     // SAFETY: it is the guest's own call.
-    unsafe { sys::guest_calls::issue_cancellable(&call) }
+    unsafe { issue_instead(&call, frame) }
 }
 
 /// Like [`pass_to_kernel`], with the address padded to the length that the filter admits.
-fn connect(worker: &WorkerGlobals, call: &Syscall, frame: &SignalFrame) -> usize {
+fn connect(worker: &WorkerGlobals, call: &Syscall, frame: &mut SignalFrame) -> usize {
     if call.args[2] as u32 as usize == NETWORK_ADDRESS_SIZE {
         return pass_to_kernel(worker, call, frame);
     }
@@ -85,9 +84,24 @@ fn connect(worker: &WorkerGlobals, call: &Syscall, frame: &SignalFrame) -> usize
     };
     let args =
         [marked_number(call.args[0] as i32), address.as_ptr() as usize, address.len(), 0, 0, 0];
-    signals::change_mask(libc::SIG_SETMASK, frame.mask());
     // SAFETY: it is the guest's own call, with a live copy of its address.
-    unsafe { sys::guest_calls::issue_cancellable(&Syscall { args, ..*call }) }
+    unsafe { issue_instead(&Syscall { args, ..*call }, frame) }
+}
+
+/// Issues `call` in place of the one that was trapped. It can be interrupted, restarted and
+/// cancelled as that one could, so no frame above it may own anything.
+///
+/// # Safety
+/// The call must be sound with these arguments.
+unsafe fn issue_instead(call: &Syscall, frame: &mut SignalFrame) -> usize {
+    let trapped = registers::instruction_pointer(frame.machine()) - registers::SYSCALL_LEN;
+    // First, because a cancellation may be pending already.
+    let outer = stand_in_for(Some(trapped));
+    signals::change_mask(libc::SIG_SETMASK, frame.mask());
+    // SAFETY: passed on to the caller.
+    let result = unsafe { sys::guest_calls::issue_cancellable(call) };
+    stand_in_for(outer);
+    result
 }
 
 /// For a call that the table allows, and that a filter has trapped all the same: the host's, or a
@@ -101,7 +115,6 @@ fn refuse_unserved(worker: &WorkerGlobals, call: &Syscall) -> usize {
 /// Lets the guest's handlers interrupt `work`, which must hold no lock. A cancellation still waits,
 /// since it could not unwind these frames.
 fn interruptibly<T>(frame: &SignalFrame, work: impl FnOnce() -> T) -> T {
-    const SIGCANCEL: i32 = 32;
     let blocked = signals::change_mask(libc::SIG_SETMASK, frame.mask() | signals::bit(SIGCANCEL));
     let result = work();
     signals::change_mask(libc::SIG_SETMASK, blocked);

@@ -10,6 +10,7 @@ use sandgate_core::policy::supervise::GuestThread;
 
 use super::super::output;
 use super::super::state::WorkerGlobals;
+use super::cancellation::SIGCANCEL;
 use super::delivery::{Fatal, Fault, STOPPING, ToGuest};
 use super::mask::UNBLOCKABLE;
 use super::table::{ActionTable, has_flag, has_handler};
@@ -96,7 +97,7 @@ fn may_write_between_calls(signal: i32, action: &KernelAction) -> bool {
 /// Signals must be blocked.
 pub fn has_handler_that_may_write() -> bool {
     /// Only another thread sends these.
-    const GLIBCS: [i32; 2] = [32, 33];
+    const GLIBCS: [i32; 2] = [SIGCANCEL, SIGCANCEL + 1];
     let actions = ActionTable::lock();
     let mut guests = settable().filter(|signal| !GLIBCS.contains(signal));
     guests.any(|signal| may_write_between_calls(signal, &actions.get(signal)))

@@ -9,6 +9,7 @@ use sandgate_core::policy::Switches;
 
 use super::super::state::{WORKER, WorkerGlobals};
 use super::super::termination::{self, terminate};
+use super::cancellation::{SIGCANCEL, stand_in_for};
 use super::mask::{self, Interrupted};
 use super::table::{self, ActionTable, has_flag, has_handler};
 use crate::sys::process::exit_worker;
@@ -126,7 +127,14 @@ fn explain(worker: &WorkerGlobals, signal: i32, frame: &mut SignalFrame) -> Term
 /// Calls `handler`, which is to see the reserved signals among `blocked` as blocked.
 fn run(handler: usize, signal: i32, frame: &mut SignalFrame, blocked: u64) {
     let interrupted = Interrupted::enter(frame, blocked);
-    // SAFETY: the guest has installed it for this signal, so the kernel would have called it.
-    unsafe { frame.pass_to(handler, signal) };
+    // The handler's own code is in no such call, nor is what it may jump to.
+    let replaced_call = stand_in_for(None);
+    match replaced_call {
+        // SAFETY: glibc has installed it for this signal, and only reads where the thread is.
+        Some(call) if signal == SIGCANCEL => unsafe { frame.pass_as_if_at(call, handler, signal) },
+        // SAFETY: the guest has installed it for this signal, so the kernel would have called it.
+        _ => unsafe { frame.pass_to(handler, signal) },
+    }
+    stand_in_for(replaced_call);
     interrupted.leave(frame);
 }

@@ -5,6 +5,7 @@
 //! each handler of the guest's is entered through one that unblocks them. That also covers the
 //! masks of `ppoll` and its like, under which only a handler can run.
 
+mod cancellation;
 mod mask;
 mod table;
 #[allow(unsafe_code)] // is a signal handler, and calls the guest's
@@ -16,4 +17,5 @@ mod calls;
 
 pub use actions::{adopt_handlers, has_handler_that_may_write, install_actions, start_in_worker};
 pub use calls::{SENDING_CALLS, as_marked_signal};
+pub use cancellation::{SIGCANCEL, stand_in_for};
 pub use delivery::deliver_reserved;
