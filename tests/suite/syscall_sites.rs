@@ -1,8 +1,9 @@
 //! `mpk` rewrites the two sites through which glibc 2.41 makes every cancellable call.
 #![cfg(target_arch = "x86_64")]
 
+use std::ffi::CStr;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::thread::JoinHandleExt;
 use std::path::{Path, PathBuf};
@@ -64,7 +65,7 @@ impl Function {
         let (protection, flags) = (libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE);
         let args = [0, PAGE, protection as usize, flags as usize, file.as_raw_fd() as usize];
         let start = system_call(libc::SYS_mmap, &args).unwrap() + Self::OFFSET;
-        Self { start, syscall: start + code.windows(2).position(|it| it == [0x0f, 0x05]).unwrap() }
+        Self { start, syscall: start + syscall_in(code) }
     }
 
     /// # Safety
@@ -74,10 +75,24 @@ impl Function {
         // SAFETY: both functions follow C's convention, and stay mapped.
         unsafe { mem::transmute::<usize, Body>(self.start)(a, b, c, d, e, f, g, 0) }
     }
+}
 
-    fn is_rewritten(self) -> bool {
-        // SAFETY: the code is readable, and starts at least five bytes before its `syscall`.
-        unsafe { ((self.syscall - 5) as *const u8).read_volatile() == JUMP }
+fn is_rewritten(syscall: usize) -> bool {
+    // SAFETY: each site here is readable, and has at least five bytes of code before its `syscall`.
+    unsafe { ((syscall - 5) as *const u8).read_volatile() == JUMP }
+}
+
+fn syscall_in(code: &[u8]) -> usize {
+    code.windows(2).position(|it| it == [0x0f, 0x05]).unwrap()
+}
+
+/// Where the caller's libc is loaded, and from which file.
+fn own_libc() -> (usize, &'static str) {
+    // SAFETY: all zeros are valid for the result, and libc and its name stay loaded.
+    unsafe {
+        let mut found: libc::Dl_info = mem::zeroed();
+        assert_ne!(libc::dladdr(libc::read as *const _, &mut found), 0);
+        (found.dli_fbase as usize, CStr::from_ptr(found.dli_fname).to_str().unwrap())
     }
 }
 
@@ -106,7 +121,7 @@ fn the_site_for_one_thread_is_rewritten_and_serves_any_call() {
             assert_eq!(received, sent);
         }
         assert_eq!(transfer(libc::SYS_read, -1, &mut 0), -libc::EBADF as isize);
-        function.is_rewritten()
+        is_rewritten(function.syscall)
     };
     with_file(ALONE, |sandbox, path| assert!(sandbox.call(pass_bytes, path).unwrap()));
 }
@@ -141,7 +156,37 @@ fn the_site_for_threads_is_rewritten_and_a_waiting_thread_is_still_seen_there() 
         });
         writer.write_all(&[7]).unwrap();
         assert_eq!(waiter.join().unwrap(), (1, 7));
-        function.is_rewritten()
+        is_rewritten(function.syscall)
     };
     with_file(THREADED, |sandbox, path| assert!(sandbox.call(interrupt_a_reader, path).unwrap()));
+}
+
+#[test]
+#[ignore = "needs glibc 2.41, which the machine `glibc` of .ci/qemu has"]
+fn the_real_library_has_both_sites_and_they_are_rewritten() {
+    static SANDBOX: Sandbox = Sandbox::named("glibc").backend(BACKEND);
+    lease!(SANDBOX);
+    let file = fs::read(own_libc().1).unwrap();
+    // The real function does more between its `push` and the rest.
+    let offsets = [&ALONE[1..], THREADED].map(|code| {
+        file.windows(code.len()).position(|it| it == code).expect("no such site") + syscall_in(code)
+    });
+    let read_and_start_a_thread = |offsets: [usize; 2]| {
+        // libc's code lies as far from its base as from the start of its file.
+        let [alone, threaded] = offsets.map(|offset| own_libc().0 + offset);
+        let pass_bytes = || {
+            let (mut reader, mut writer) = io::pipe().unwrap();
+            for sent in 1..=OFTEN as u8 {
+                let mut received = [0];
+                writer.write_all(&[sent]).unwrap();
+                reader.read_exact(&mut received).unwrap();
+                assert_eq!(received, [sent]);
+            }
+        };
+        pass_bytes();
+        let before_threads = [is_rewritten(alone), is_rewritten(threaded)];
+        thread::spawn(pass_bytes).join().unwrap();
+        (before_threads, is_rewritten(threaded))
+    };
+    assert_eq!(SANDBOX.call(read_and_start_a_thread, offsets).unwrap(), ([true, false], true));
 }
