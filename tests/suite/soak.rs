@@ -130,6 +130,9 @@ both_backends!(
             settle();
         };
         let time = Duration::from_secs(setting("SANDGATE_SOAK_SECONDS", 1));
+        // `process` keeps a template once a sandbox has gone through eight workers, which must not
+        // depend on how many steps this machine manages.
+        (0..10).for_each(|_| settle());
         // Every instance and every rare step must have had its first use.
         soak(time / 6);
         let usage = Usage::now();
