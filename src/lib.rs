@@ -30,3 +30,4 @@ pub use settings::{Backend, Format, HostMemory, OnRefusal, Start, Threat, Transp
 #[cfg(feature = "abomonation")]
 pub use values::codec::Abomonation;
 pub use values::codec::{Codec, CodecError};
+pub use values::io_error;

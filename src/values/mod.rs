@@ -23,6 +23,7 @@ mod arguments;
 mod borrowed;
 mod results;
 mod errors;
+pub mod io_error;
 mod caller;
 mod loopback;
 

@@ -13,6 +13,7 @@ mod codecs;
 mod containers;
 mod deep_values;
 mod destructors;
+mod error_chains;
 mod explanations;
 mod faults;
 mod fork_locks;
