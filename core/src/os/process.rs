@@ -4,6 +4,8 @@ use std::ffi::{c_int, c_ulong};
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::syscall::{self, Errno};
+
 /// A fork or exit handler.
 pub type Handler = extern "C" fn();
 
@@ -95,4 +97,10 @@ pub fn umask() -> u32 {
     let status = String::from_utf8_lossy(&status);
     let field = status.lines().find_map(|line| line.strip_prefix("Umask:"));
     field.and_then(|digits| u32::from_str_radix(digits.trim(), 8).ok()).unwrap_or(0o077)
+}
+
+/// In a guest: a `write` whose descriptor has an upper half, for its backend to see.
+pub fn write_to_supervisor(descriptor: usize, bytes: &[u8]) -> Result<usize, Errno> {
+    // SAFETY: the call only reads the slice.
+    unsafe { syscall::plain(libc::SYS_write, [descriptor, bytes.as_ptr() as usize, bytes.len()]) }
 }

@@ -8,6 +8,7 @@ mod messages;
 pub mod frame;
 mod guest_config;
 mod ring;
+pub mod logs;
 #[allow(unsafe_code)] // promises that the log is all atomics
 mod crash_log;
 #[allow(unsafe_code)] // reads and writes memory that the other side shares

@@ -1,7 +1,7 @@
 //! The memory that a host and its guest both map.
 //!
 //! ```text
-//! | GuestConfig | CrashLog | the backend's area | Header | payloads ...
+//! | GuestConfig | LogInterest | CrashLog | the backend's area | Header | payloads ...
 //! ```
 //!
 //! The header and the first 32 bytes of payload share a cache line. The object behind a mailbox is
@@ -23,6 +23,7 @@ pub use self::messages::out_of_turn;
 use super::cursor::{Reader, Writer};
 use super::frame::Header;
 use super::guest_config::ConfigWords;
+use super::logs::LogInterest;
 use super::{CrashLog, GuestConfig, PAYLOAD_ALIGN, Payload};
 use crate::os::mapping::{Atomics, Mapping, is_overcommit_strict, page_size};
 
@@ -34,6 +35,7 @@ pub const FIRST_VIEW: usize = 256 << 10;
 #[repr(C)]
 struct Preamble {
     config: ConfigWords,
+    log_interest: LogInterest,
     crash_log: CrashLog,
     backend_area: BackendArea,
 }
@@ -149,6 +151,11 @@ impl Mailbox {
     /// The configuration, for the guest to read at its start.
     pub fn guest_config(&self) -> GuestConfig {
         self.fixed::<Preamble, 0>().config.load()
+    }
+
+    /// Which log records the host wants.
+    pub fn log_interest(&self) -> &LogInterest {
+        &self.fixed::<Preamble, 0>().log_interest
     }
 
     /// What the guest says at its end.
