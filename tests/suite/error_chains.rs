@@ -144,7 +144,8 @@ both_backends!(
 
     #[test]
     fn a_nested_calls_fault_is_found_among_the_sources() {
-        sandboxes!(OUTER, INNER);
+        static CALLEES: [&Sandbox; 1] = [&INNER];
+        sandboxes!(OUTER.allow_calls(&CALLEES), INNER);
         #[sandboxed(in = INNER)]
         fn inner() -> io::Result<()> {
             crash_guest();
@@ -239,7 +240,8 @@ both_backends!(
     #[cfg(feature = "anyhow")]
     fn anyhow_finds_the_calls_own_fault_and_a_nested_one() {
         use anyhow::Context;
-        sandboxes!(OUTER, INNER);
+        static CALLEES: [&Sandbox; 1] = [&INNER];
+        sandboxes!(OUTER.allow_calls(&CALLEES), INNER);
         #[sandboxed(in = INNER)]
         fn inner() -> anyhow::Result<()> {
             crash_guest();
