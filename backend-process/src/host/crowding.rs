@@ -6,15 +6,22 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::thread::available_parallelism;
 
 use nix::time::{ClockId, clock_gettime};
+use sandgate_core::fault::{Cause, Outcome};
 use sandgate_core::os::cpus;
 
 pub const MICROSECOND: u64 = 1000;
 pub const MILLISECOND: u64 = 1000 * MICROSECOND;
 
+/// A made-up time would make every turn look too short for its memory to be measured.
 #[inline]
-pub fn now() -> u64 {
-    let time = clock_gettime(ClockId::CLOCK_MONOTONIC).map(std::time::Duration::from);
-    time.map_or(0, |time| time.as_nanos() as u64)
+pub fn now() -> Outcome<u64> {
+    time_on(ClockId::CLOCK_MONOTONIC)
+}
+
+#[inline]
+fn time_on(clock: ClockId) -> Outcome<u64> {
+    let time = clock_gettime(clock).map_err(|error| Cause::unavailable("read the clock", error))?;
+    Ok(std::time::Duration::from(time).as_nanos() as u64)
 }
 
 /// The one that this thread is on, or one that no machine has.
@@ -118,6 +125,12 @@ impl Crowding {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_clock_that_fails_is_an_error() {
+        let cause = time_on(ClockId::from_raw(i32::MAX)).unwrap_err();
+        assert!(cause.text.contains("cannot read the clock"), "{cause}");
+    }
 
     #[test]
     fn a_ban_grows_only_while_each_new_try_fails() {

@@ -44,7 +44,7 @@ impl WorkerInstance {
         let word = mailbox.turn();
         if !self.pacer.is_spinning() || turn::is_other_asleep(word) {
             let pin = &WorkerStatus::of(mailbox).pin;
-            let waiting = self.pacer.choose(now(), cpu(), |place| self.affinity.put(place, pin));
+            let waiting = self.pacer.choose(now()?, cpu(), |place| self.affinity.put(place, pin));
             turn::pass_with_note(word, turn::WORKER, waiting as u32);
             return self.wait(mailbox, waiting);
         }
@@ -52,7 +52,7 @@ impl WorkerInstance {
         if self.pacer.may_skip_clock() && spin_briefly(word, turn::HOST) {
             return Ok(true);
         }
-        self.pacer.goes_on_spinning(now());
+        self.pacer.goes_on_spinning(now()?);
         self.wait(mailbox, Waiting::Spin)
     }
 
@@ -60,15 +60,15 @@ impl WorkerInstance {
         let is_prompt = waiting.stay_awake(mailbox.turn(), turn::HOST);
         match (waiting, is_prompt) {
             (Waiting::Spin, true) => {
-                self.pacer.has_spun(now());
+                self.pacer.has_spun(now()?);
                 return Ok(true);
             }
-            (Waiting::Yield, false) => self.pacer.has_yielded_in_vain(now(), cpu()),
+            (Waiting::Yield, false) => self.pacer.has_yielded_in_vain(now()?, cpu()),
             _ => {}
         }
         let answered = is_prompt || self.sleep(mailbox)?;
         let took = u64::from(turn::note(mailbox.turn())) * MICROSECOND;
-        self.pacer.review(waiting, took, now(), cpu());
+        self.pacer.review(waiting, took, now()?, cpu());
         Ok(answered)
     }
 
@@ -81,7 +81,7 @@ impl WorkerInstance {
             self.receive_refusals(mailbox);
             let is_asked = pin.is_asked();
             if is_asked {
-                self.pacer.guest_needs_cpus(now());
+                self.pacer.guest_needs_cpus(now()?);
             }
             if is_asked || start.elapsed() >= LONGEST_PIN {
                 self.affinity.put(Place::Anywhere, pin);
