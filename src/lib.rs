@@ -18,6 +18,8 @@ mod api;
 #[path = "private/mod.rs"]
 pub mod __private;
 
+#[doc(hidden)]
+pub use api::Dyn;
 pub use api::{Access, Callback, Handle, Report, Shared, Stats};
 #[cfg(feature = "audit")]
 pub use audit::{AuditReport, HostAccess, TrackingAllocator};
@@ -31,3 +33,4 @@ pub use settings::{Backend, Format, HostMemory, OnRefusal, Start, Threat, Transp
 pub use values::codec::Abomonation;
 pub use values::codec::{Codec, CodecError};
 pub use values::io_error;
+pub use values::stream::ReadSeek;

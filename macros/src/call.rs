@@ -42,9 +42,10 @@ impl Argument {
         self.is_shortened && matches!(types::peel(&self.ty), Type::Reference(_))
     }
 
-    /// Its expression, pattern and type, each inside the runtime's `Val`, `Ref` or `Mut`.
-    fn wrapped(&self, options: &Options, route: &Ident) -> [TokenStream; 3] {
-        let Argument { host, guest, ty, .. } = self;
+    /// Its expression, pattern and type, each inside the runtime's `Val`, `Ref`, `Mut` or `Dyn`, and
+    /// the statement that unwraps it where no pattern can.
+    fn wrapped(&self, options: &Options, route: &Ident, position: usize) -> [TokenStream; 4] {
+        let Argument { attrs, host, guest, ty, .. } = self;
         let span = at(ty);
         let private = private(options, span);
         let mut host = host.clone();
@@ -63,6 +64,15 @@ impl Argument {
             }
             _ => ("Val", quote!(), ty),
         };
+        if let Some(object) = types::lent_object(ty) {
+            let name = local(&format!("stream{position}"));
+            return [
+                quote_spanned!(span=> #private::Dyn::new(#host)),
+                quote!(#name),
+                quote_spanned!(span=> #private::Dyn<'_, #object>),
+                quote_spanned!(span=> #(#attrs)* let #guest = #name.into_inner();),
+            ];
+        }
         let wrapper = Ident::new(wrapper, span);
         let mut inner = inner.clone();
         InferImplTrait.visit_type_mut(&mut inner);
@@ -70,6 +80,7 @@ impl Argument {
             quote_spanned!(span=> #private::#wrapper(#host)),
             quote_spanned!(span=> #private::#wrapper(#guest)),
             quote_spanned!(span=> #private::#wrapper<#lifetime #inner>),
+            quote!(),
         ]
     }
 }
@@ -126,12 +137,15 @@ impl Call<'_> {
         let route = Ident::new("the_sandboxed_call", self.sig.ident.span());
         // The compiler blames one value only if its span lies within the whole list's.
         let list = Span::mixed_site().located_at(self.sig.paren_token.span.join());
-        for argument in self.arguments.iter().rev() {
-            let [value, pattern, ty] = argument.wrapped(options, &route);
+        let mut unwrapping = quote!();
+        for (position, argument) in self.arguments.iter().enumerate().rev() {
+            let [value, pattern, ty, unwrap] = argument.wrapped(options, &route, position);
+            unwrapping.extend(unwrap);
             values = quote_spanned!(list=> (#value, #values));
             patterns = quote!((#pattern, #patterns));
             types = quote!((#ty, #types));
         }
+        let body = if unwrapping.is_empty() { body.clone() } else { quote!({ #unwrapping #body }) };
         let attrs = self.arguments.iter().flat_map(|argument| &argument.attrs);
         let (site, codec) = (self.site(), self.codec());
         let span = at(output);

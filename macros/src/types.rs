@@ -43,6 +43,13 @@ pub fn is_callback(ty: &Type) -> bool {
     is_named(ty, &["Callback"]) && arguments(ty).count() == 2
 }
 
+/// The `dyn Trait` of a `&mut dyn Trait`. The runtime takes those that are streams.
+pub fn lent_object(ty: &Type) -> Option<&Type> {
+    let Type::Reference(reference) = peel(ty) else { return None };
+    let object = peel(&reference.elem);
+    (reference.mutability.is_some() && matches!(object, Type::TraitObject(_))).then_some(object)
+}
+
 /// Whether it is `impl` or `dyn` of one of the `Fn` traits.
 pub fn is_closure(ty: &Type) -> bool {
     let bounds = match peel(ty) {

@@ -16,6 +16,8 @@ const POINTER: &str = "a raw pointer means nothing on the other side of a sandbo
 const STATIC: &str = "the guest's copy lasts only for the call, so it cannot be `'static`";
 const FUNCTION: &str = "a function pointer cannot cross a sandbox; use a `Callback`";
 const CLOSURE: &str = "a closure cannot cross a sandbox; take a `Callback<'_, A, R>`";
+const ASYNC_STREAM: &str = "an `async fn` cannot take a stream, whose reads and writes would block the \
+                            executor; pass a `File`, or call a plain function on a thread that may block";
 const LONG_ARRAY: &str = "serde carries arrays of at most 32 elements; use a slice or a `Vec`";
 const LONGEST_ARRAY: usize = 32;
 
@@ -60,6 +62,9 @@ pub fn method(sig: &Signature) -> Result<()> {
     for input in &sig.inputs {
         if let FnArg::Typed(typed) = input {
             argument(typed)?;
+            if sig.asyncness.is_some() && types::lent_object(&typed.ty).is_some() {
+                return refuse(&typed.ty, ASYNC_STREAM);
+            }
         }
     }
     match &sig.output {

@@ -7,6 +7,7 @@ mod methods;
 #[cfg(feature = "audit")]
 mod audit;
 mod callback;
+mod stream;
 mod handle;
 #[allow(unsafe_code)] // views memory that guests share
 mod shared;
@@ -15,3 +16,4 @@ pub use callback::Callback;
 pub use handle::Handle;
 pub use report::{Report, Stats};
 pub use shared::{Access, Shared};
+pub use stream::Dyn;

@@ -1,11 +1,13 @@
 //! The code that a call can name. Each is an [`Entry`](sandgate_core::guest::Entry), or its core.
 
+use std::io;
 use std::mem::needs_drop;
 
-use sandgate_core::fault::Outcome;
+use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::guest::Guest;
 use sandgate_core::os::image;
 use sandgate_core::protocol::{CallFlags, Mailbox, Request};
+use sandgate_core::text::printable;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -104,7 +106,10 @@ fn run_body<T: CallTypes>(
     // SAFETY: a body that takes references comes from a stub, which has had it checked against
     // borrows that end with the call (`IntoSandbox`). So nothing that outlives the body refers to them:
     // no static, no other argument and no result. The request stays until the reply is written.
-    let result = body(T::Args::lend(unsafe { Lender::new(&mut held) }));
+    let mut result = body(T::Args::lend(unsafe { Lender::new(&mut held) }));
+    if let Err(error) = T::Args::close(&mut held) {
+        result = T::Output::from_io_error(error).map_err(stream_failed)?;
+    }
 
     let mut sender = Sender::new(mailbox.writer(0), request.flags);
     if request.flags.contains(CallFlags::RUNS) {
@@ -121,4 +126,10 @@ fn run_body<T: CallTypes>(
     }
     guest.reply(reply.len);
     Ok(())
+}
+
+#[cold]
+fn stream_failed(error: io::Error) -> Box<Cause> {
+    let error = printable(error.to_string().as_bytes(), 1024);
+    Cause::new(FaultKind::Stream, format!("a stream failed after the body had returned: {error}"))
 }

@@ -3,6 +3,8 @@
 #[allow(unsafe_code)] // an `.init_array` hook
 pub mod hook;
 mod upcalls;
+#[allow(unsafe_code)] // lends a stream as a reference that points to nothing
+pub mod streams;
 pub mod objects;
 pub mod locate;
 pub mod nested;

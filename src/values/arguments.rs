@@ -1,5 +1,7 @@
 //! The steps that take an argument to the guest, and a `&mut` one back.
 
+use std::io;
+
 use sandgate_core::fault::Outcome;
 use serde_fast::Error;
 
@@ -33,6 +35,12 @@ pub trait Argument<C, M>: Sized {
 
     /// In the guest: the argument as the body takes it.
     fn lend(held: Lender<Self::Held>) -> Self;
+
+    /// In the guest, after the body: delivers what a stream has buffered.
+    #[inline(always)]
+    fn close(_: &mut Self::Held) -> io::Result<()> {
+        Ok(())
+    }
 
     #[inline]
     fn send_back(_: &Self::Held, _: &mut Sender<'_>) -> Result<(), Error> {
@@ -159,6 +167,7 @@ pub trait Arguments<C, M>: Sized {
     fn send(&self, sender: &mut Sender<'_>) -> Result<Self::Positions, Error>;
     fn receive(receiver: &mut Receiver<'_>) -> Result<Self::Held, Error>;
     fn lend(held: Lender<Self::Held>) -> Self;
+    fn close(held: &mut Self::Held) -> io::Result<()>;
     fn send_back(held: &Self::Held, sender: &mut Sender<'_>) -> Result<(), Error>;
     fn receive_back(
         &self,
@@ -191,6 +200,11 @@ impl<C> Arguments<C, ()> for () {
 
     #[inline]
     fn lend(_: Lender<()>) {}
+
+    #[inline(always)]
+    fn close((): &mut ()) -> io::Result<()> {
+        Ok(())
+    }
 
     #[inline]
     fn send_back((): &(), _: &mut Sender<'_>) -> Result<(), Error> {
@@ -232,6 +246,11 @@ impl<C, First: Argument<C, M>, M, Rest: Arguments<C, N>, N> Arguments<C, (M, N)>
     fn lend(held: Lender<Self::Held>) -> Self {
         let (first, rest) = held.split();
         (First::lend(first), Rest::lend(rest))
+    }
+
+    #[inline(always)]
+    fn close(held: &mut Self::Held) -> io::Result<()> {
+        First::close(&mut held.0).and(Rest::close(&mut held.1))
     }
 
     #[inline]

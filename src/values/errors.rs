@@ -234,7 +234,7 @@ impl StdError for Chained {
 
 /// Implements an error type by way of a serde type, whatever the function's codec.
 macro_rules! errors {
-    ($([$($codec:ident)?] $for:ty, $type:ty: |$error:ident| $send:expr, |$sent:ident: $wire:ty| $receive:expr;)*) => {$(
+    ($([$($codec:ident)?] $for:ty, $type:ty: |$error:ident| $send:expr, |$sent:ident: $wire:ty| $receive:expr $(, $from_io:path)?;)*) => {$(
         impl<$($codec)?> BuiltInReturn<$for, BuiltIn> for $type {
             fn send(&self, sender: &mut Sender<'_>) -> Result<(), Error> {
                 let $error = self;
@@ -245,19 +245,23 @@ macro_rules! errors {
                 let $sent: $wire = serde_fast::decode(&mut receiver.reader, &mut receiver.budget)?;
                 Ok($receive)
             }
+
+            $(fn from_io_error(error: io::Error) -> io::Result<Self> {
+                Ok($from_io(error))
+            })?
         }
     )*};
 }
 
 errors! {
-    [C] C, io::Error: |error| &WireError::of(error), |wire: WireError| wire.into_io();
-    [C] C, Box<dyn StdError + Send + Sync>: |error| &WireError::of(&**error), |wire: WireError| wire.into_boxed();
-    [C] C, Box<dyn StdError>: |error| &WireError::of(&**error), |wire: WireError| wire.into_boxed();
+    [C] C, io::Error: |error| &WireError::of(error), |wire: WireError| wire.into_io(), From::from;
+    [C] C, Box<dyn StdError + Send + Sync>: |error| &WireError::of(&**error), |wire: WireError| wire.into_boxed(), From::from;
+    [C] C, Box<dyn StdError>: |error| &WireError::of(&**error), |wire: WireError| wire.into_boxed(), From::from;
 }
 
 #[cfg(feature = "anyhow")]
 errors! {
-    [C] C, anyhow::Error: |error| &WireError::of(error.as_ref()), |wire: WireError| wire.into_anyhow();
+    [C] C, anyhow::Error: |error| &WireError::of(error.as_ref()), |wire: WireError| wire.into_anyhow(), From::from;
 }
 
 #[cfg(feature = "abomonation")]

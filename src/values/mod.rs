@@ -24,6 +24,7 @@ mod borrowed;
 mod results;
 mod errors;
 pub mod io_error;
+pub mod stream;
 mod caller;
 mod loopback;
 

@@ -1,5 +1,6 @@
 //! What a function may return: a codec's types, and the few that need more.
 
+use std::io;
 use std::marker::PhantomData;
 
 use serde_fast::{Error, Sink};
@@ -17,12 +18,21 @@ use super::{BuiltIn, Receiver, Sender, ViaSerde};
 pub trait ReturnValue<C, M>: Sized {
     fn send(&self, sender: &mut Sender<'_>) -> Result<(), Error>;
     fn receive(receiver: &mut Receiver<'_>) -> Result<Self, Error>;
+
+    /// What a body would have returned for `error` with `?`. Gives that back if it is not known.
+    fn from_io_error(error: io::Error) -> io::Result<Self> {
+        Err(error)
+    }
 }
 
 /// A result that is, or holds, something that no codec carries.
 pub trait BuiltInReturn<C, M>: Sized {
     fn send(&self, sender: &mut Sender<'_>) -> Result<(), Error>;
     fn receive(receiver: &mut Receiver<'_>) -> Result<Self, Error>;
+
+    fn from_io_error(error: io::Error) -> io::Result<Self> {
+        Err(error)
+    }
 }
 
 /// The marker of a type whose first built-in part is number `AT`.
@@ -52,6 +62,10 @@ impl<C, T: BuiltInReturn<C, M>, M> ReturnValue<C, (BuiltIn, M)> for T {
     fn receive(receiver: &mut Receiver<'_>) -> Result<T, Error> {
         BuiltInReturn::receive(receiver)
     }
+
+    fn from_io_error(error: io::Error) -> io::Result<T> {
+        BuiltInReturn::from_io_error(error)
+    }
 }
 
 impl<C, T: BuiltInReturn<C, M>, M> BuiltInReturn<C, Holds<0, M>> for Option<T> {
@@ -80,6 +94,10 @@ macro_rules! results {
             #[inline]
             fn receive(receiver: &mut Receiver<'_>) -> Result<Self, Error> {
                 if receiver.flag()? { <T as $ok<C, _>>::receive(receiver).map(Ok) } else { <E as $err<C, _>>::receive(receiver).map(Err) }
+            }
+
+            fn from_io_error(error: io::Error) -> io::Result<Self> {
+                <E as $err<C, _>>::from_io_error(error).map(Err)
             }
         }
     )*};

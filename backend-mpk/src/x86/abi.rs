@@ -5,6 +5,9 @@ use bytemuck::{Pod, Zeroable};
 /// The private auxv tag that marks a guest. Its value is the address of a [`BootInfo`].
 pub const AT_SANDGATE: u64 = u64::from_be_bytes(*b"sandgate");
 
+/// The private system call by which a guest says whether all of its threads may post messages.
+pub const SYS_SHARE_EXCHANGE: i64 = -0x5b;
+
 /// What the loader leaves on a new guest's stack.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]

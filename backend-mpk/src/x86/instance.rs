@@ -14,12 +14,12 @@ use sandgate_core::protocol::{Mailbox, ToHost};
 
 use super::abi::{BootInfo, UnwindRegisters};
 use super::domain::signals::InheritedSignals;
-use super::domain::{DescriptorTable, Domain, FreshDescriptors, TerminationRecord};
+use super::domain::{DescriptorTable, Domain, FreshDescriptors, TerminationRecord, ThreadOutcome};
 use super::gate::{self, GateExit, GuestContext};
 use super::guest::{HAS_SNAPSHOT, resume_as_child, sandgate_unwind};
 use super::memory::snapshot::Snapshot;
 use super::memory::{AddressSpace, GIB};
-use super::monitor::{self, ThreadOutcome};
+use super::monitor;
 use super::sandbox::MpkSandbox;
 use super::sys::failed;
 use super::thread::{self, ThreadBlock};
@@ -147,6 +147,7 @@ impl MpkInstance {
         fresh.descriptors.restore(&mut lock(&domain.descriptors))?;
         domain.signals.inherit(&fresh.signals);
         domain.files.rewind();
+        domain.handover.reset();
         self.main = fresh.main;
         domain.process_id.await_fork();
         domain.process.inherit(domain.process_id.get(), &fresh.process);
@@ -190,10 +191,50 @@ impl MpkInstance {
     #[inline]
     fn finish_turn(&mut self, outcome: ThreadOutcome, mailbox: &Mailbox) -> Outcome<()> {
         self.domain.depart();
-        let record = match outcome {
-            ThreadOutcome::Message => return Ok(()),
-            ThreadOutcome::Exited => TerminationRecord::without_thread(Termination::Exit(0)),
-            ThreadOutcome::Terminated(record) => record,
+        match outcome {
+            ThreadOutcome::Message => Ok(()),
+            outcome => self.go_on_after(outcome, mailbox),
+        }
+    }
+
+    /// Gives the turn to a guest whose main thread is with a stand-in.
+    #[cold]
+    fn run_with_stand_in(&mut self, mailbox: &Mailbox) -> Outcome<()> {
+        self.await_stand_in().map_or(Ok(()), |outcome| self.go_on_after(outcome, mailbox))
+    }
+
+    /// Returns `None` for a message. If the main thread comes back first, it goes on here.
+    fn await_stand_in(&mut self) -> Option<ThreadOutcome> {
+        let (outcome, main) = self.domain.handover.pass_turn()?;
+        self.domain.handover.has_stand_in.store(false, SeqCst);
+        self.main = main;
+        let ThreadOutcome::Moves(result) = outcome else { return Some(outcome) };
+        let block = thread::existing().expect("the thread has been prepared for this turn");
+        let outcome = monitor::resume_main_thread(&self.domain, block, &mut self.main, result);
+        self.domain.depart();
+        Some(outcome)
+    }
+
+    /// Takes the turn to its end, after the main thread has left this one with `outcome`.
+    #[cold]
+    fn go_on_after(&mut self, mut outcome: ThreadOutcome, mailbox: &Mailbox) -> Outcome<()> {
+        let record = loop {
+            match outcome {
+                ThreadOutcome::Message => return Ok(()),
+                ThreadOutcome::Exited => {
+                    break TerminationRecord::without_thread(Termination::Exit(0));
+                }
+                ThreadOutcome::Terminated(record) => break record,
+                ThreadOutcome::Moves(result) => {
+                    match monitor::start_stand_in(&self.domain, self.main, result) {
+                        Ok(()) => outcome = self.await_stand_in().unwrap_or(ThreadOutcome::Message),
+                        Err(_) if self.domain.is_stopped() => {
+                            break TerminationRecord::without_thread(Termination::Stopped);
+                        }
+                        Err(errno) => return Err(failed("start a thread for the guest")(errno)),
+                    }
+                }
+            }
         };
         Err(self.stop_and_diagnose(record, mailbox))
     }
@@ -249,6 +290,9 @@ impl Instance for MpkInstance {
         let domain = &*self.domain;
         domain.stderr.forget_earlier_calls(mailbox);
         domain.refusals.forget_earlier_calls(mailbox);
+        if domain.handover.has_stand_in.load(Relaxed) {
+            return self.run_with_stand_in(mailbox);
+        }
         domain.calling_thread.store(block.thread_id, Relaxed);
         if domain.signals.has_courier() {
             return self.run_with_signals(block, mailbox);

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU32;
 use std::time::Instant;
 
 use nix::sys::socket::MsgFlags;
-use sandgate_core::guest::{self, HostLink};
+use sandgate_core::guest::{self, HostLink, SharedExchange};
 use sandgate_core::os::mapping::{Mapping, page_size};
 use sandgate_core::protocol::{Mailbox, ToGuest, ToHost};
 
@@ -62,6 +62,14 @@ impl HostLink for WorkerLink {
             };
             mailbox.post(ToHost::Mapped(address));
         }
+    }
+
+    fn share_exchange() -> SharedExchange {
+        let channel = CHANNEL.get();
+        Box::new(move |mailbox| {
+            CHANNEL.set(channel);
+            Self::exchange(mailbox);
+        })
     }
 }
 

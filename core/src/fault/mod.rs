@@ -46,10 +46,13 @@ pub enum FaultKind {
     Encode,
     /// A callback or nested call needs the instance that is waiting for it.
     Reentrant,
-    /// The handle's instance has been discarded, or the handle or callback is not this call's.
+    /// The handle's instance has been discarded, or a handle, callback or stream is not this call's.
     StaleHandle,
     /// The sandbox cannot start. The message says why and what to do.
     Unavailable,
+    /// A stream failed as its buffer was emptied after the body, and the result has no place for an
+    /// `io::Error`. The message holds the error's text.
+    Stream,
 }
 
 /// What went wrong, before it is known in which sandbox and function.

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
 use super::globals::{GLOBALS, GuestGlobals};
-use super::{HostLink, allocator, output, panic};
+use super::{HostLink, SharedExchange, allocator, output, panic};
 use crate::fault::{Cause, FaultKind, Outcome};
 use crate::os::{image, process};
 use crate::protocol::frame::Frame;
@@ -24,6 +24,9 @@ thread_local! {
 /// Only the call loop may call one, since it trusts what the host has written for it.
 pub type Entry = unsafe fn(&Guest, &Mailbox, Request) -> Outcome<()>;
 
+/// Stands in for [`Guest::ask`], and ends with [`Guest::ask_directly`].
+pub type Interceptor = fn(&Guest, Frame) -> Option<ToGuest>;
+
 /// The state of the thread that serves calls.
 pub struct Guest {
     /// The memory shared with the host.
@@ -31,7 +34,9 @@ pub struct Guest {
     /// The first payload offset that no running call borrows from.
     pub free_offset: Cell<usize>,
     pub(super) globals: GuestGlobals,
-    exchange: fn(&Mailbox),
+    pub(super) exchange: fn(&Mailbox),
+    pub(super) share_exchange: fn() -> SharedExchange,
+    interceptor: Cell<Option<Interceptor>>,
     output: Option<output::Buffers>,
     extension: OnceCell<Box<dyn Any>>,
 }
@@ -48,6 +53,20 @@ impl Guest {
     /// Sends a [`ToHost`] in the middle of a call, and returns the host's next message.
     #[inline(always)]
     pub fn ask(&self, message: impl Into<Frame>) -> Option<ToGuest> {
+        match self.interceptor.get() {
+            None => self.ask_directly(message),
+            Some(intercept) => intercept(self, message.into()),
+        }
+    }
+
+    /// Has each [`Self::ask`] go through `interceptor`, or no longer.
+    pub fn intercept(&self, interceptor: Option<Interceptor>) {
+        self.interceptor.set(interceptor);
+    }
+
+    /// [`Self::ask`], past the interceptor.
+    #[inline(always)]
+    pub fn ask_directly(&self, message: impl Into<Frame>) -> Option<ToGuest> {
         let mailbox = self.mailbox;
         mailbox.post(message);
         (self.exchange)(mailbox);
@@ -112,6 +131,8 @@ pub unsafe fn run_call_loop_on_thread<L: HostLink>(mailbox: &'static Mailbox) {
         free_offset: Cell::new(0),
         globals,
         exchange: L::exchange,
+        share_exchange: L::share_exchange,
+        interceptor: Cell::new(None),
         output: L::HAS_OWN_STDOUT.then(output::Buffers::new),
         extension: OnceCell::new(),
     });

@@ -3,6 +3,9 @@
 use crate::os::process;
 use crate::protocol::Mailbox;
 
+/// [`HostLink::exchange`] for any of a guest's threads, one at a time.
+pub type SharedExchange = Box<dyn Fn(&Mailbox)>;
+
 /// A guest's way to its host.
 pub trait HostLink {
     /// Whether stdout's buffers are the guest's own, to be flushed after each call.
@@ -10,6 +13,10 @@ pub trait HostLink {
 
     /// Gives the host the turn, and returns when the host has posted a message.
     fn exchange(mailbox: &Mailbox);
+
+    /// Lets every thread exchange during this call, until the result is dropped. The thread that
+    /// serves calls both makes and drops it.
+    fn share_exchange() -> SharedExchange;
 
     /// Like [`Self::exchange`], between calls. Returns false if the host has gone.
     #[inline(always)]

@@ -13,8 +13,11 @@ mod output;
 mod panic;
 #[allow(unsafe_code)] // calls code by its offset
 mod call_loop;
+#[allow(unsafe_code)] // shares the mailbox between threads
+mod channel;
 
 pub use call_loop::{Entry, Guest, prepare, run_call_loop, run_call_loop_on_thread};
+pub use channel::UpcallChannel;
 pub use globals::{config, crash_log, fail, in_guest, quit};
-pub use link::HostLink;
+pub use link::{HostLink, SharedExchange};
 pub use output::abandon_stdout;

@@ -335,6 +335,13 @@ impl<'a> Reader<'a> {
         work(self, bytes)
     }
 
+    /// Fills `bytes` with a copy.
+    #[inline]
+    pub fn read_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Error> {
+        // SAFETY: the two types have one layout, and `read_into` writes only initialised bytes.
+        self.read_into(unsafe { &mut *(std::ptr::from_mut(bytes) as *mut [MaybeUninit<u8>]) })
+    }
+
     /// Copies `count` bytes out.
     pub fn to_vec(&mut self, count: usize) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::new();

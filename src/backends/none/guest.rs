@@ -2,9 +2,11 @@
 
 use std::cell::RefCell;
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 
-use sandgate_core::guest::{self, HostLink};
+use sandgate_core::guest::{self, HostLink, SharedExchange};
+use sandgate_core::os::lock;
 use sandgate_core::protocol::Mailbox;
 
 /// One side's means to pass the turn.
@@ -26,7 +28,7 @@ impl Turn {
 }
 
 thread_local! {
-    static GUESTS_TURN: RefCell<Option<Turn>> = const { RefCell::new(None) };
+    static GUESTS_TURN: RefCell<Option<Arc<Mutex<Turn>>>> = const { RefCell::new(None) };
 }
 
 struct OnThread;
@@ -40,8 +42,18 @@ impl HostLink for OnThread {
         }
     }
 
+    fn share_exchange() -> SharedExchange {
+        // Weak, since the host learns of the guest's end when the turn is dropped.
+        let turn = GUESTS_TURN.with_borrow(|turn| turn.as_ref().map(Arc::downgrade));
+        Box::new(move |_| {
+            if !turn.as_ref().and_then(Weak::upgrade).is_some_and(|turn| lock(&turn).pass()) {
+                Self::quit()
+            }
+        })
+    }
+
     fn await_call(_: &Mailbox) -> bool {
-        GUESTS_TURN.with_borrow(|turn| turn.as_ref().is_some_and(Turn::pass))
+        GUESTS_TURN.with_borrow(|turn| turn.as_ref().is_some_and(|turn| lock(turn).pass()))
     }
 
     /// The thread stays for good: others that the body started may borrow from its frames.
@@ -55,7 +67,7 @@ impl HostLink for OnThread {
 
 pub fn run_call_loop(mailbox: &Mailbox, turn: Turn) {
     if turn.take.recv().is_ok() {
-        GUESTS_TURN.set(Some(turn));
+        GUESTS_TURN.set(Some(Arc::new(turn.into())));
         // SAFETY: only sandgate's host holds the other view of the mailbox. Once the loop has
         // returned, this thread is no guest and nothing refers to the mailbox.
         unsafe { guest::run_call_loop_on_thread::<OnThread>(&*std::ptr::from_ref(mailbox)) };

@@ -9,6 +9,7 @@ mod fresh_descriptors;
 mod files;
 mod process;
 mod process_id;
+mod handover;
 
 use std::io;
 use std::ops::Range;
@@ -28,6 +29,7 @@ use sandgate_core::protocol::StderrTail;
 pub use self::descriptors::{DescriptorTable, Entry, Target};
 use self::files::Files;
 pub use self::fresh_descriptors::FreshDescriptors;
+use self::handover::Handover;
 pub use self::open_file::OpenFile;
 pub use self::process::Counted;
 use self::process::Process;
@@ -61,6 +63,18 @@ impl TerminationRecord {
     }
 }
 
+/// Why a guest's thread no longer runs.
+pub enum ThreadOutcome {
+    /// It has posted a message.
+    Message,
+    /// The main thread is to change host threads, and then to get this result of its system call.
+    Moves(usize),
+    /// Just this thread has ended, in good order.
+    Exited,
+    /// It has ended the guest.
+    Terminated(TerminationRecord),
+}
+
 /// One guest's protection domain: its rights, memory, descriptors and threads.
 pub struct Domain {
     pub stop: AtomicBool,
@@ -86,6 +100,7 @@ pub struct Domain {
     /// The first termination since the last rewind.
     pub termination: Mutex<Option<TerminationRecord>>,
     pub signals: GuestSignals,
+    pub handover: Handover,
     pub stderr: StderrTail,
     pub refusals: GuestRefusals,
     pub sandbox: Arc<MpkSandbox>,
@@ -116,6 +131,7 @@ impl Domain {
             threads: Mutex::default(),
             termination: Mutex::default(),
             signals: GuestSignals::new(sandbox.config.policy.allows(Switches::FAULT_HANDLERS)),
+            handover: Handover::default(),
             stderr: StderrTail::default(),
             refusals: GuestRefusals::new(&sandbox.config.refusals),
             sandbox: Arc::clone(sandbox),
@@ -151,7 +167,8 @@ impl Domain {
             != 0
     }
 
-    /// Ends the guest's other threads and its timers, and waits for them. Its main thread must be at rest.
+    /// Ends the guest's other threads and its timers, and waits for them. The caller's thread must not be
+    /// running its main thread.
     pub fn end_threads(&self) {
         if lock(&self.threads).is_empty() {
             return self.end_courier();

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use sandgate_core::fault::{Cause, FaultKind};
 use sandgate_core::guest::entry::Startup;
-use sandgate_core::guest::{self, Guest, HostLink};
+use sandgate_core::guest::{self, Guest, HostLink, SharedExchange};
 use sandgate_core::os::mapping::Mapping;
 use sandgate_core::os::process::auxiliary;
 use sandgate_core::protocol::Mailbox;
 
-use crate::x86::abi::{AT_SANDGATE, BootInfo, exit_reason};
+use crate::x86::abi::{AT_SANDGATE, BootInfo, SYS_SHARE_EXCHANGE, exit_reason};
 
 static LEAVE: AtomicUsize = AtomicUsize::new(0);
 static HOST_RIGHTS: AtomicU32 = AtomicU32::new(0);
@@ -51,12 +51,46 @@ impl HostLink for GateLink {
         }
     }
 
+    fn share_exchange() -> SharedExchange {
+        Sharing::announce(true);
+        let sharing = Sharing;
+        Box::new(move |mailbox| {
+            let _until_dropped = &sharing;
+            Self::exchange(mailbox);
+        })
+    }
+
     fn await_first_call(mailbox: &Mailbox) -> bool {
         Self::exchange(mailbox);
         if HAS_SNAPSHOT.load(Relaxed) {
             become_child();
         }
         true
+    }
+}
+
+/// While it lives, the monitor takes messages from every thread.
+struct Sharing;
+
+impl Sharing {
+    fn announce(is_shared: bool) {
+        // SAFETY: the monitor answers this number itself, and changes only the registers that any
+        // system call does.
+        unsafe {
+            asm!(
+                "syscall",
+                inout("rax") SYS_SHARE_EXCHANGE => _,
+                in("rdi") usize::from(is_shared),
+                out("rcx") _,
+                out("r11") _,
+            );
+        }
+    }
+}
+
+impl Drop for Sharing {
+    fn drop(&mut self) {
+        Self::announce(false);
     }
 }
 

@@ -30,6 +30,7 @@ mod futexes;
 mod sockets;
 mod sleeps;
 mod threads;
+mod stand_in;
 mod waiting;
 #[allow(unsafe_code)] // enters the guest
 mod run;
@@ -49,7 +50,8 @@ use sandgate_core::policy::supervise::{
 use sandgate_core::policy::{self, table};
 
 use self::delivery::Due;
-pub use self::run::{ThreadOutcome, run_main_thread, serve_syscalls};
+pub use self::run::{resume_main_thread, run_main_thread, serve_syscalls};
+pub use self::stand_in::start_stand_in;
 #[cfg(feature = "audit")]
 use super::audit;
 use super::domain::{Domain, OpenFile};
@@ -67,13 +69,16 @@ struct Monitor<'a> {
     due: Due,
     /// The head of the list of robust mutexes that a thread other than the main one holds, or 0.
     robust_list: Cell<usize>,
+    /// Whether the main thread changes host threads as this call returns.
+    must_move: Cell<bool>,
 }
 
 impl<'a> Monitor<'a> {
     #[inline]
     fn new(domain: &'a Arc<Domain>, block: &'a ThreadBlock, is_main: bool) -> Self {
         let due = if is_main { Due::default() } else { Due::of_thread(domain, block.thread_id) };
-        Self { domain, block, is_main, held: RefCell::default(), due, robust_list: Cell::new(0) }
+        let (held, robust_list, must_move) = Default::default();
+        Self { domain, block, is_main, held, due, robust_list, must_move }
     }
 
     #[inline]
@@ -121,11 +126,14 @@ impl<'a> Monitor<'a> {
                 Err(SyscallError::Terminate(Termination::Denied(call.number)))
             }
             Err(_) if self.names_closed_number(call) => Err(numbers::error_for_closed(call).into()),
-            Err(errno) => self.serve_first_fork(call).unwrap_or_else(|| {
-                let missing = table::missing_switch(call.number, &call.args, switches, owns);
-                self.refused(RefusedCall::new(call.number, errno, missing));
-                Err(errno.into())
-            }),
+            Err(errno) => self
+                .serve_first_fork(call)
+                .or_else(|| self.serve_sharing(call))
+                .unwrap_or_else(|| {
+                    let missing = table::missing_switch(call.number, &call.args, switches, owns);
+                    self.refused(RefusedCall::new(call.number, errno, missing));
+                    Err(errno.into())
+                }),
         }
     }
 

@@ -10,19 +10,10 @@ use sandgate_core::policy::supervise::{Syscall, SyscallError};
 
 use super::Monitor;
 use crate::x86::abi::UnwindRegisters;
-use crate::x86::domain::{Domain, TerminationRecord};
+use crate::x86::domain::signals::MAIN_THREAD;
+use crate::x86::domain::{Domain, TerminationRecord, ThreadOutcome};
 use crate::x86::gate::{self, GateExit, GuestContext, SyscallFrame};
 use crate::x86::thread::{Interruption, ThreadBlock};
-
-/// Why a guest's thread no longer runs.
-pub enum ThreadOutcome {
-    /// It has posted a message.
-    Message,
-    /// Just this thread has ended, in good order.
-    Exited,
-    /// It has ended the guest.
-    Terminated(TerminationRecord),
-}
 
 /// Deals with `exit` and runs the thread on, until it posts a message or something ends.
 #[inline(never)]
@@ -69,6 +60,22 @@ pub fn run_main_thread(
     serve_syscalls(domain, block, context, exit, true)
 }
 
+/// Goes on with a main thread that has [moved](ThreadOutcome::Moves) here.
+pub fn resume_main_thread(
+    domain: &Arc<Domain>,
+    block: &ThreadBlock,
+    context: &mut GuestContext,
+    result: usize,
+) -> ThreadOutcome {
+    if domain.arrive(block.thread_id) {
+        // The signal came while there was no thread to nudge.
+        let _ = domain.lock_signals(MAIN_THREAD).summon_courier();
+    }
+    // SAFETY: the context is as `serve_syscalls` left it, which would have entered it itself.
+    let exit = unsafe { gate::enter(block, context, result, &domain.stop) };
+    serve_syscalls(domain, block, context, exit, true)
+}
+
 #[cold]
 fn ended_by(record: TerminationRecord) -> Box<ThreadOutcome> {
     Box::new(ThreadOutcome::Terminated(record))
@@ -109,7 +116,7 @@ impl Monitor<'_> {
         if self.is_rung() {
             self.deliver_after_call(call, site, result, context).map_err(|it| ended_by(*it))?;
         }
-        Ok(result)
+        if self.must_move.get() { Err(Box::new(ThreadOutcome::Moves(result))) } else { Ok(result) }
     }
 
     #[cold]

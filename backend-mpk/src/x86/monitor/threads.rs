@@ -3,13 +3,13 @@
 use std::sync::{Arc, mpsc};
 
 use sandgate_core::fault::Termination;
-use sandgate_core::os::lock;
 use sandgate_core::os::threads::{sleep, spawn_with_stack};
+use sandgate_core::os::{Errno, lock};
 use sandgate_core::policy::action::ThreadCall;
 use sandgate_core::policy::supervise::{Syscall, SyscallError, SyscallResult};
 
-use super::{Monitor, ThreadOutcome, serve_syscalls};
-use crate::x86::domain::{Domain, KICK_INTERVAL, TerminationRecord};
+use super::{Monitor, serve_syscalls};
+use crate::x86::domain::{Domain, KICK_INTERVAL, TerminationRecord, ThreadOutcome};
 use crate::x86::gate::GuestContext;
 use crate::x86::thread::{self, ThreadBlock};
 
@@ -69,28 +69,44 @@ impl Monitor<'_> {
             lock(&self.domain.space).prepare_for_threads();
         }
 
-        // Held until the thread is listed, so that none can escape a stop.
-        let mut threads = lock(&self.domain.threads);
-        for (_, finished) in threads.extract_if(.., |(_, thread)| thread.is_finished()) {
-            finished.join();
-        }
-        if threads.len() >= MOST_THREADS || self.domain.is_stopped() {
-            return Err(libc::EAGAIN.into());
-        }
-        let (domain, (started, id)) = (Arc::clone(self.domain), mpsc::sync_channel(1));
-        let thread = spawn_with_stack(c"sandgate guest", HOST_STACK, move || {
-            let Ok(block) = thread::prepared(&domain.sandbox.machine) else { return };
-            domain.lock_signals(block.thread_id).add_thread(block.thread_id, mask);
-            let _ = id_for_parent
-                .map(|address| domain.memory.write(address, &block.thread_id.to_ne_bytes()));
-            let _ = started.send(block.thread_id);
-            run_thread(&domain, block, context, id_to_clear);
-        });
-        let (thread, id) =
-            (thread.map_err(|_| libc::EAGAIN)?, id.recv().map_err(|_| libc::EAGAIN)?);
-        threads.push((id, thread));
+        let id = spawn_listed(
+            self.domain,
+            move |domain, id| {
+                domain.lock_signals(id).add_thread(id, mask);
+                let _ =
+                    id_for_parent.map(|address| domain.memory.write(address, &id.to_ne_bytes()));
+            },
+            move |domain, block| run_thread(domain, block, context, id_to_clear),
+        )?;
+        self.review_place();
         Ok(id as usize)
     }
+}
+
+/// Starts a host thread that stops with the guest. Returns its id, once it has run `prepare` on that.
+pub(super) fn spawn_listed(
+    domain: &Arc<Domain>,
+    prepare: impl FnOnce(&Arc<Domain>, i32) + Send + 'static,
+    run: impl FnOnce(&Arc<Domain>, &ThreadBlock) + Send + 'static,
+) -> Result<i32, Errno> {
+    // Held until the thread is listed, so that none can escape a stop.
+    let mut threads = lock(&domain.threads);
+    for (_, finished) in threads.extract_if(.., |(_, thread)| thread.is_finished()) {
+        finished.join();
+    }
+    if threads.len() >= MOST_THREADS || domain.is_stopped() {
+        return Err(libc::EAGAIN);
+    }
+    let (domain, (started, id)) = (Arc::clone(domain), mpsc::sync_channel(1));
+    let thread = spawn_with_stack(c"sandgate guest", HOST_STACK, move || {
+        let Ok(block) = thread::prepared(&domain.sandbox.machine) else { return };
+        prepare(&domain, block.thread_id);
+        let _ = started.send(block.thread_id);
+        run(&domain, block);
+    });
+    let (thread, id) = (thread.map_err(|_| libc::EAGAIN)?, id.recv().map_err(|_| libc::EAGAIN)?);
+    threads.push((id, thread));
+    Ok(id)
 }
 
 /// Runs a thread that the guest has started, to its end.
@@ -101,8 +117,16 @@ fn run_thread(
     id_to_clear: Option<usize>,
 ) {
     domain.process.start_thread(block.thread_id);
-    let exit = domain.enter(block, &mut context);
-    let outcome = serve_syscalls(domain, block, &mut context, exit, false);
+    let outcome = loop {
+        let exit = domain.enter(block, &mut context);
+        match serve_syscalls(domain, block, &mut context, exit, false) {
+            ThreadOutcome::Message => {}
+            outcome => break outcome,
+        }
+        if let Err(termination) = domain.handover.post(&domain.stop) {
+            break ThreadOutcome::Terminated(TerminationRecord::without_thread(termination));
+        }
+    };
     let monitor = Monitor::new(domain, block, false);
     monitor.signals().remove_thread(block.thread_id);
     let record = match outcome {
@@ -110,9 +134,8 @@ fn run_thread(
             domain.process.end_thread(block.thread_id);
             return id_to_clear.map_or((), |address| monitor.clear_thread_id(address));
         }
-        // Only the main thread may post a message.
-        ThreadOutcome::Message => {
-            TerminationRecord::without_thread(Termination::Signal(libc::SIGILL))
+        ThreadOutcome::Message | ThreadOutcome::Moves(_) => {
+            unreachable!("messages have been answered, and only the main thread moves")
         }
         ThreadOutcome::Terminated(record) if record.termination == Termination::Stopped => return,
         ThreadOutcome::Terminated(record) => record,

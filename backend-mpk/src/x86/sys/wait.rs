@@ -1,10 +1,12 @@
 //! The calls that wait. None installs a signal mask, and each fails with `EINTR` after a signal.
 
 use std::ptr;
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
 use nix::time::{ClockId, clock_gettime};
+use rustix::thread::futex;
 use sandgate_core::os::{Errno, syscall};
 
 /// A `struct pollfd`.
@@ -51,6 +53,16 @@ pub fn sleep_until(clock: libc::clockid_t, end: Duration) -> Result<usize, Errno
     let args = [clock as usize, libc::TIMER_ABSTIME as usize, &raw const end as usize, 0];
     // SAFETY: the kernel only reads `end`.
     unsafe { syscall::plain(libc::SYS_clock_nanosleep, args) }
+}
+
+/// Sleeps if `word` is still `expected`. It may return early.
+pub fn sleep_on(word: &AtomicU32, expected: u32) {
+    let _ = futex::wait(word, futex::Flags::PRIVATE, expected, None);
+}
+
+/// Ends each [`sleep_on`] `word`.
+pub fn wake_all(word: &AtomicU32) {
+    let _ = futex::wake(word, futex::Flags::PRIVATE, i32::MAX as u32);
 }
 
 /// `ppoll`.

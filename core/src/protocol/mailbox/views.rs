@@ -1,6 +1,7 @@
 //! Maps more of a mailbox when a message needs that, and gives it back after a large call.
 
 use std::io;
+use std::mem::ManuallyDrop;
 use std::os::fd::BorrowedFd;
 
 use super::{FIRST_VIEW, Mailbox, PAYLOADS_AT};
@@ -54,6 +55,19 @@ impl Mailbox {
 
     pub(super) fn with_widest<R>(&self, work: impl FnOnce(&Mapping) -> R) -> R {
         work(self.wider.borrow().last().unwrap_or(&self.first))
+    }
+
+    /// Access to what has been reached so far, with no cell in common with `self`. It cannot grow.
+    ///
+    /// # Safety
+    /// It may be used only until the running call ends, since views stay no longer than that.
+    pub(crate) unsafe fn alias(&self) -> ManuallyDrop<Self> {
+        // SAFETY: the mapping is never dropped, and by the caller's promise `self` has it while it is used.
+        let first = unsafe { Mapping::own(self.first.start() as usize, self.first.size()) };
+        let alias = ManuallyDrop::new(Self::new(first, self.reached() + PAYLOADS_AT, self.limit));
+        alias.payloads.set(self.payloads.get());
+        alias.reached.set(self.reached());
+        alias
     }
 
     /// Unmaps all but the first view.
