@@ -14,8 +14,7 @@ use crate::values::{
 };
 
 /// An argument that is passed by `&mut dyn`. Unlike a `Mut`, it is used while the call runs.
-// The bound makes `'a` the default lifetime of a `dyn` for `T`.
-pub struct Dyn<'a, T: ?Sized + 'a> {
+pub struct Dyn<'a, T: ?Sized> {
     /// With the buffer through which its bytes pass.
     lent: RefCell<(&'a mut T, Vec<u8>)>,
 }

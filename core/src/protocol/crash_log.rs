@@ -14,13 +14,14 @@ const FRAMES: usize = 48;
 const TEXT_SIZE: usize = 1536;
 
 /// The failures that a guest may declare itself.
-const DECLARABLE: [FaultKind; 6] = [
+const DECLARABLE: [FaultKind; 7] = [
     FaultKind::Panic,
     FaultKind::TooLarge,
     FaultKind::Encode,
     FaultKind::StaleHandle,
     FaultKind::Reentrant,
     FaultKind::BadReply,
+    FaultKind::Stream,
 ];
 
 /// The reason that a guest gives for its end, and its backtrace.
