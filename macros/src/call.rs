@@ -42,6 +42,19 @@ impl Argument {
         self.is_shortened && matches!(types::peel(&self.ty), Type::Reference(_))
     }
 
+    /// The statement that binds it in the guest, if it is the one that `in` names.
+    fn as_own_sandbox(&self, options: &Options) -> TokenStream {
+        let Argument { attrs, guest, ty, .. } = self;
+        let is_plain = matches!(types::peel(ty), Type::Reference(reference)
+            if reference.mutability.is_none() && !types::is_named(&reference.elem, &["Arc", "Session"]));
+        let message = "the argument that `in` names must be a `&Sandbox`; callers can pass an \
+                       `&Arc<Sandbox>` or a `&Session` for that";
+        let error = (!is_plain).then(|| syn::Error::new_spanned(ty, message).into_compile_error());
+        let private = private(options, at(ty));
+        let value = error.unwrap_or_else(|| quote_spanned!(at(ty)=> #private::own_sandbox()));
+        quote!(#(#attrs)* #[allow(unused_variables)] let #guest: #ty = #value;)
+    }
+
     /// Its expression, pattern and type, each inside the runtime's `Val`, `Ref`, `Mut` or `Dyn`, and
     /// the statement that unwraps it where no pattern can.
     fn wrapped(&self, options: &Options, route: &Ident, position: usize) -> [TokenStream; 4] {
@@ -138,7 +151,12 @@ impl Call<'_> {
         // The compiler blames one value only if its span lies within the whole list's.
         let list = Span::mixed_site().located_at(self.sig.paren_token.span.join());
         let mut unwrapping = quote!();
+        let given = self.arguments.iter().find(|argument| options.is_in(&argument.host));
         for (position, argument) in self.arguments.iter().enumerate().rev() {
+            if options.is_in(&argument.host) {
+                unwrapping.extend(argument.as_own_sandbox(options));
+                continue;
+            }
             let [value, pattern, ty, unwrap] = argument.wrapped(options, &route, position);
             unwrapping.extend(unwrap);
             values = quote_spanned!(list=> (#value, #values));
@@ -147,7 +165,7 @@ impl Call<'_> {
         }
         let body = if unwrapping.is_empty() { body.clone() } else { quote!({ #unwrapping #body }) };
         let attrs = self.arguments.iter().flat_map(|argument| &argument.attrs);
-        let (site, codec) = (self.site(), self.codec());
+        let (site, codec) = (self.site(given), self.codec());
         let span = at(output);
         let private = private(options, span);
         let operands = quote_spanned! {span=>
@@ -176,17 +194,24 @@ impl Call<'_> {
         quote_spanned!(Span::mixed_site()=> { let #route = #chosen; #call })
     }
 
-    fn site(&self) -> TokenStream {
+    /// `given` is the argument that `in` names, if it names one.
+    fn site(&self, given: Option<&Argument>) -> TokenStream {
         let sandgate = self.options.sandgate();
         let name = format!("::{}", self.name);
-        let place = place::expression(self.options, quote!(self));
+        let (place, site) = match given {
+            None => (place::expression(self.options, quote!(self)), quote!(__Site)),
+            Some(Argument { host, .. }) => (
+                quote!(#sandgate::__private::Place::ARGUMENT),
+                quote!(#sandgate::__private::Given(__Site, #host)),
+            ),
+        };
         quote!({
             struct __Site;
             impl #sandgate::__private::Site for __Site {
                 const NAME: &'static str = ::core::concat!(::core::module_path!(), #name);
                 const PLACE: #sandgate::__private::Place = #place;
             }
-            __Site
+            #site
         })
     }
 

@@ -7,6 +7,8 @@ use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::{Error, Expr, Path, Result, Token, Type, parenthesized};
 
+use crate::place;
+
 #[derive(Clone, Default)]
 pub struct Options {
     pub sandbox: Option<Expr>,
@@ -22,6 +24,8 @@ pub struct Options {
     pub is_constant: bool,
     /// Whether a function whose types cannot cross runs where its caller does. Nor this.
     pub may_stay: bool,
+    /// Whether only its handles place a function, even in a sandboxed module. Nor this.
+    pub follows_handles: bool,
 }
 
 #[derive(Clone)]
@@ -34,6 +38,12 @@ impl Options {
     /// The path of the sandgate crate.
     pub fn sandgate(&self) -> TokenStream {
         self.krate.as_ref().map_or_else(|| quote!(::sandgate), Path::to_token_stream)
+    }
+
+    /// Whether `in` names this argument.
+    pub fn is_in(&self, argument: &dyn ToTokens) -> bool {
+        let Some(Expr::Path(place)) = self.sandbox.as_ref().map(place::peel) else { return false };
+        place.path.get_ident().is_some_and(|name| *name == argument.to_token_stream().to_string())
     }
 
     /// Takes from the enclosing module's options those that are not set here. The sandbox is

@@ -27,6 +27,10 @@ pub fn expression(options: &Options, scope: TokenStream) -> TokenStream {
     let (sandgate, name) = (options.sandgate(), name());
     let Some(place) = &options.sandbox else {
         let default = new(options, quote!(#sandgate::default_sandbox!()), quote!(false), "");
+        let default = quote!(#sandgate::__private::Place::after_handles(#default));
+        if options.follows_handles {
+            return default;
+        }
         // The inner import shadows the outer constant if the module has the name.
         return quote!({
             const #name: #sandgate::__private::Place = #default;

@@ -1,5 +1,6 @@
 //! A sandbox's methods for audit mode.
 
+use super::SandboxBuilder;
 use crate::audit::{self, AuditReport};
 use crate::host::Sandbox;
 
@@ -17,7 +18,14 @@ impl Sandbox {
     }
 
     /// The accesses to host memory that [`audit`](Self::audit) has recorded in this process.
-    pub fn audit_report(&'static self) -> AuditReport {
-        audit::report(&self.settings)
+    pub fn audit_report(&self) -> AuditReport {
+        audit::report(&self.runtime().source.settings)
+    }
+}
+
+impl SandboxBuilder {
+    /// See [`Sandbox::audit`].
+    pub fn audit(self) -> Self {
+        Self(self.0.audit())
     }
 }

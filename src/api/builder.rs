@@ -1,343 +1,99 @@
-//! The methods that build a sandbox.
+//! Makes sandboxes at run time.
 
-use std::time::Duration;
+use std::borrow::Borrow;
+use std::ffi::OsStr;
+use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
 
-use sandgate_core::policy::Switches;
+use sandgate_core::policy::List;
 
 use crate::host::Sandbox;
-use crate::settings::{
-    Backend, Format, HostMemory, LARGEST_MESSAGE, OnRefusal, Settings, Start, Threat, Transport,
-};
+use crate::settings::Settings;
 
-/// Settings. Each is a `const fn`, so that a sandbox can be a `static`.
+/// Collects the settings of a sandbox that is made at run time. It has a method for each of
+/// [`Sandbox`]'s, and takes any iterator where that takes a constant list.
+#[derive(Debug)]
+#[must_use]
+pub struct SandboxBuilder(pub(super) Sandbox);
+
 impl Sandbox {
-    /// A sandbox with the default settings. Faults and events show its name.
-    pub const fn named(name: &'static str) -> Self {
-        Self::new(Settings::new(name))
-    }
-
-    /// Pins the backend, whatever `SANDGATE_BACKEND` says. By default it is `mpk` where that works.
-    #[must_use]
-    pub const fn backend(mut self, backend: Backend) -> Self {
-        self.settings.backend = Some(backend);
-        self
-    }
-
-    /// Says what the sandbox must withstand. The default is [`Threat::Bugs`].
-    #[must_use]
-    pub const fn threat(mut self, threat: Threat) -> Self {
-        self.settings.threat = threat;
-        self
-    }
-
-    /// Says whether an `mpk` guest may read the host's memory. By default it may not.
-    #[must_use]
-    pub const fn host_memory(mut self, host_memory: HostMemory) -> Self {
-        self.settings.host_memory = host_memory;
-        self
-    }
-
-    /// Lets up to `count` guests serve callers in parallel, each with its own state. The default is 1.
+    /// Starts on a sandbox whose name or settings are known only at run time.
     ///
-    /// A guest starts when calls overlap, or at [`warm_up`](Self::warm_up). New threads are spread
-    /// over those that have started, and each keeps to its own while that is free.
-    ///
-    /// # Panics
-    /// If `count` is 0 or more than 4096.
-    #[must_use]
-    pub const fn instances(mut self, count: usize) -> Self {
-        assert!(count >= 1 && count <= 4096, "a sandbox has from 1 to 4096 instances");
-        self.settings.instances = count;
-        self
-    }
-
-    /// Keeps `count` fresh guests ready, so that a caller need not wait for one. The default is 0.
-    ///
-    /// A thread of the host starts them and runs the [`setup`](Self::setup)s, from the first call or
-    /// [`warm_up`](Self::warm_up) on. They come on top of the [`instances`](Self::instances). When none
-    /// is ready, a caller starts its own.
-    ///
-    /// # Panics
-    /// If `count` is more than 4096.
-    #[must_use]
-    pub const fn spares(mut self, count: usize) -> Self {
-        assert!(count <= 4096, "a sandbox has at most 4096 spares");
-        self.settings.spares = count;
-        self
-    }
-
-    /// Starts every call from a fresh guest, so a [`Handle`](crate::Handle) is stale at once.
-    #[must_use]
-    pub const fn transient(mut self) -> Self {
-        self.settings.transient = true;
-        self
-    }
-
-    /// Ends a call that runs for longer, not counting its time in the queue or in callbacks.
-    /// By default there is no limit.
-    #[must_use]
-    pub const fn timeout(mut self, timeout: Duration) -> Self {
-        self.settings.timeout = Some(timeout);
-        self
-    }
-
-    /// Ends a guest that has more than `bytes` of its own in RAM. By default there is no limit.
-    ///
-    /// Its use is sampled every millisecond during calls, so a guest can pass the limit by what it
-    /// touches in that time. Slices among the arguments do not count: they stay in the message,
-    /// which [`max_message`](Self::max_message) bounds.
-    #[must_use]
-    pub const fn memory_limit(mut self, bytes: usize) -> Self {
-        self.settings.memory_limit = Some(bytes);
-        self
-    }
-
-    /// Sets the size of a guest's main stack, from 64 KiB to 2 GiB. The default is 8 MiB.
-    #[must_use]
-    pub const fn stack_size(mut self, bytes: usize) -> Self {
-        self.settings.stack_size = bytes;
-        self
-    }
-
-    /// Bounds each message, both encoded and decoded. The default is 1 GiB, and more than 16 GiB
-    /// counts as 16 GiB.
-    #[must_use]
-    pub const fn max_message(mut self, bytes: usize) -> Self {
-        self.settings.max_message = if bytes < LARGEST_MESSAGE { bytes } else { LARGEST_MESSAGE };
-        self
-    }
-
-    /// Bounds the nesting of each value in a message. The default is 256 levels.
-    ///
-    /// Each struct, tuple, enum variant with data, `Some`, sequence and map is one level. Encoding
-    /// and decoding map the stack that they need. Dropping a value does not: it recurses on the
-    /// caller's stack, so choose a limit that this can bear. A nested call is bounded by both sandboxes.
-    #[must_use]
-    pub const fn max_depth(mut self, levels: usize) -> Self {
-        self.settings.max_depth = levels;
-        self
-    }
-
-    /// Lets guests read these files, and all below these directories.
-    ///
-    /// A grant names a path, whatever is there now. One that does not exist at the start may be a
-    /// mistake, so [`report`](Self::report) lists it. A second call replaces the list.
-    ///
-    /// A grant does not follow a link that lies in a writable path, since a guest could have put it
-    /// there. Grant the link's target instead.
-    ///
-    /// Under `mpk`, a guest that closes a file can drop the host's POSIX locks on it. So do not
-    /// grant a file that the host locks, such as its SQLite database.
-    #[must_use]
-    pub const fn allow_read(mut self, paths: &'static [&'static str]) -> Self {
-        self.settings.grants.read = paths;
-        self
-    }
-
-    /// Like [`allow_read`](Self::allow_read), and lets guests create, change and delete there too.
-    /// They may set modes and times, but never a set-uid or set-gid bit.
-    #[must_use]
-    pub const fn allow_write(mut self, paths: &'static [&'static str]) -> Self {
-        self.settings.grants.write = paths;
-        self
-    }
-
-    /// Lets guests use TCP and UDP, and read the files that name resolution needs.
-    #[must_use]
-    pub const fn allow_network(self) -> Self {
-        self.allow(Switches::NETWORK)
-    }
-
-    /// Lets guests read `/usr/share`, `/usr/local/share`, the system's fonts with their
-    /// configuration and caches, and its CA certificates.
-    ///
-    /// A guest learns from these what is installed. A library's own directory in `/etc` still needs
-    /// [`allow_read`](Self::allow_read).
+    /// Two with one name are still two sandboxes. Pass one to a function that names it as
+    /// `in = <argument>`.
     ///
     /// ```
-    /// # use sandgate::Sandbox;
-    /// static TEXT: Sandbox = Sandbox::named("text").allow_system_data();
+    /// use sandgate::{Fault, Sandbox, sandboxed};
+    /// use std::time::Duration;
     ///
-    /// assert!(TEXT.call(|()| std::fs::read_dir("/usr/share").is_ok(), ()).unwrap());
+    /// #[sandboxed(in = sandbox)]
+    /// fn greeting(sandbox: &Sandbox) -> Result<Option<String>, Fault> {
+    ///     Ok(std::env::var("GREETING").ok())
+    /// }
+    ///
+    /// let id = 7;
+    /// let tenant = Sandbox::builder(format!("tenant-{id}"))
+    ///     .timeout(Duration::from_secs(2))
+    ///     .env([("GREETING", format!("hello, {id}"))])
+    ///     .build();
+    /// assert_eq!(greeting(&tenant)?.unwrap(), "hello, 7");
+    /// # Ok::<(), Fault>(())
     /// ```
+    pub fn builder(name: impl Into<String>) -> SandboxBuilder {
+        SandboxBuilder(Self::unique(Settings { name: name.into().into(), ..Settings::new("") }))
+    }
+}
+
+impl SandboxBuilder {
+    /// The sandbox, which starts at its first call. Dropping the last `Arc` frees all that it has.
     #[must_use]
-    pub const fn allow_system_data(self) -> Self {
-        self.allow(Switches::SYSTEM_DATA)
+    pub fn build(self) -> Arc<Sandbox> {
+        Arc::new(self.0)
     }
 
-    /// Lets guests make symbolic links, hard links and FIFOs in writable paths.
-    ///
-    /// A link never leads a guest out of its grants. It can lead the host anywhere, and a FIFO can
-    /// block it, so look at what a guest has left before you open it.
-    ///
-    /// ```
-    /// # use sandgate::Sandbox;
-    /// static TAR: Sandbox = Sandbox::named("tar").temp_dir(1 << 20).allow_links();
-    ///
-    /// let leads_out = |()| {
-    ///     std::os::unix::fs::symlink("/etc/passwd", "/tmp/link").unwrap();
-    ///     std::fs::read("/tmp/link").is_ok()
-    /// };
-    /// assert!(!TAR.call(leads_out, ()).unwrap());
-    /// ```
-    #[must_use]
-    pub const fn allow_links(self) -> Self {
-        self.allow(Switches::LINKS)
-    }
-
-    /// Lets guests have memory that is writable and executable, at once or through two mappings.
-    /// [`report`](Self::report) says what that gives up.
-    ///
-    /// Compilers at run time need it, and so do libffi's closures. It makes a bug easier to exploit.
-    ///
-    /// ```
-    /// # use sandgate::Sandbox;
-    /// static REGEX: Sandbox = Sandbox::named("regex").allow_jit();
-    ///
-    /// assert!(REGEX.report().to_string().contains("allow_jit"));
-    /// ```
-    #[must_use]
-    pub const fn allow_jit(self) -> Self {
-        self.allow(Switches::JIT)
-    }
-
-    /// Runs a guest's own handlers for `SIGSEGV`, `SIGBUS`, `SIGILL`, `SIGFPE` and `SIGTRAP`.
-    /// By default those signals are faults at once.
-    ///
-    /// Some garbage collectors and virtual machines need it. A guest that handles a real crash
-    /// goes on with damaged state, and the host sees no fault.
-    ///
-    /// ```
-    /// # use sandgate::Sandbox;
-    /// static VM: Sandbox = Sandbox::named("vm").allow_fault_handlers();
-    ///
-    /// assert!(VM.report().to_string().contains("allow_fault_handlers"));
-    /// ```
-    #[must_use]
-    pub const fn allow_fault_handlers(self) -> Self {
-        self.allow(Switches::FAULT_HANDLERS)
-    }
-
-    const fn allow(mut self, switch: Switches) -> Self {
-        self.settings.grants.switches = self.settings.grants.switches.union(switch);
+    /// See [`Sandbox::allow_read`]. A single `&Path` grants that path, not each of its parts.
+    pub fn allow_read(mut self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
+        self.0.settings.grants.read = path_list(paths.into_iter());
         self
     }
 
-    /// Gives each guest an empty `/tmp` of its own, which holds up to `bytes` and goes with the guest.
-    ///
-    /// `TMPDIR` names it. A path under `/tmp` that is granted by name stays the real one.
-    ///
-    /// It holds one file for each 4 KiB, but from 256 to 65,536. Where the kernel allows, it is a
-    /// tmpfs: a write past the bound fails with `ENOSPC`, and the files take RAM that
-    /// [`memory_limit`](Self::memory_limit) does not count. Elsewhere, as under Docker's default
-    /// profile, it is a private directory whose size is sampled, and a guest that passes the bound
-    /// ends with [`OutOfMemory`](crate::FaultKind::OutOfMemory). [`report`](Self::report) says which.
-    ///
-    /// ```
-    /// # use sandgate::Sandbox;
-    /// static SORT: Sandbox = Sandbox::named("sort").temp_dir(64 << 20);
-    ///
-    /// SORT.call(|()| std::fs::write("/tmp/run-1", "abc").unwrap(), ()).unwrap();
-    /// SORT.reset();
-    /// assert_eq!(SORT.call(|()| std::fs::read_dir("/tmp").unwrap().count(), ()).unwrap(), 0);
-    /// ```
-    #[must_use]
-    pub const fn temp_dir(mut self, bytes: usize) -> Self {
-        self.settings.grants.temp_bytes = Some(bytes);
+    /// See [`Sandbox::allow_write`]. A single `&Path` grants that path, not each of its parts.
+    pub fn allow_write(mut self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
+        self.0.settings.grants.write = path_list(paths.into_iter());
         self
     }
 
-    /// Says what happens when a guest is refused a file that exists. The default is
-    /// [`OnRefusal::Errno`].
-    ///
-    /// ```
-    /// # use sandgate::{FaultKind, OnRefusal, Sandbox};
-    /// static STRICT: Sandbox = Sandbox::named("strict").on_refusal(OnRefusal::Fault);
-    ///
-    /// let fault = STRICT.call(|()| std::fs::read("/etc/passwd").is_ok(), ()).unwrap_err();
-    /// assert_eq!(fault.kind(), FaultKind::Denied);
-    /// assert!(fault.to_string().contains("/etc/passwd"));
-    /// ```
-    #[must_use]
-    pub const fn on_refusal(mut self, on_refusal: OnRefusal) -> Self {
-        self.settings.grants.faults_on_refusal = matches!(on_refusal, OnRefusal::Fault);
+    /// See [`Sandbox::env`].
+    pub fn env<N: AsRef<OsStr>, V: AsRef<OsStr>>(
+        mut self,
+        variables: impl IntoIterator<Item: Borrow<(N, V)>>,
+    ) -> Self {
+        let own = |(name, value): &(N, V)| (name.as_ref().to_owned(), value.as_ref().to_owned());
+        self.0.settings.grants.variables =
+            variables.into_iter().map(|it| own(it.borrow())).collect();
         self
     }
 
-    /// Sets variables in guests only. They win over those that guests get from the host.
-    ///
-    /// A second call replaces the list.
-    ///
-    /// C constructors see them too, except under [`Start::Fork`], where those have run in the host.
-    /// If a name is empty or has a `=`, or a name or value has a NUL, the sandbox does not start:
-    /// calls fail with [`Unavailable`](crate::FaultKind::Unavailable).
-    ///
-    /// ```
-    /// # use sandgate::Sandbox;
-    /// static IMAGES: Sandbox = Sandbox::named("images").env(&[("MAGICK_THREAD_LIMIT", "1")]);
-    ///
-    /// let limit = IMAGES.call(|()| std::env::var("MAGICK_THREAD_LIMIT").ok(), ());
-    /// assert_eq!(limit.unwrap().as_deref(), Some("1"));
-    /// ```
-    #[must_use]
-    pub const fn env(mut self, variables: &'static [(&'static str, &'static str)]) -> Self {
-        self.settings.grants.variables = variables;
+    /// See [`Sandbox::allow_env`].
+    pub fn allow_env(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.0.settings.grants.environment =
+            names.into_iter().map(|it| it.as_ref().into()).collect();
         self
     }
 
-    /// Passes these environment variables to guests, as they are when the sandbox starts.
-    ///
-    /// A name that ends in `*` matches all that start like it. A second call replaces the list.
-    #[must_use]
-    pub const fn allow_env(mut self, names: &'static [&'static str]) -> Self {
-        self.settings.grants.environment = names;
+    /// See [`Sandbox::allow_calls`]. It does not keep those sandboxes alive.
+    pub fn allow_calls(mut self, sandboxes: impl IntoIterator<Item: AsRef<Sandbox>>) -> Self {
+        let roster = |sandbox: &Sandbox| Arc::clone(&sandbox.runtime().source.roster);
+        self.0.callees = sandboxes.into_iter().map(|it| roster(it.as_ref())).collect();
         self
     }
+}
 
-    /// Lets guests call the `#[sandboxed]` functions of these sandboxes.
-    ///
-    /// A second call replaces the list.
-    #[must_use]
-    pub const fn allow_calls(mut self, sandboxes: &'static [&'static Sandbox]) -> Self {
-        self.callees = sandboxes;
-        self
+fn path_list<I: Iterator<Item: AsRef<Path>>>(paths: I) -> List<&'static str, PathBuf> {
+    // A `&Path` iterates over its parts, and the first of those would grant `/`.
+    let parts = [typeid::of::<path::Iter<'_>>(), typeid::of::<path::Components<'_>>()];
+    if parts.contains(&typeid::of::<I>()) {
+        return List::from_iter([paths.collect()]);
     }
-
-    /// Says what a guest's memory starts as. [`Start::Fork`] pins the process backend.
-    #[must_use]
-    pub const fn start(mut self, start: Start) -> Self {
-        self.settings.start = start;
-        self
-    }
-
-    /// Pins the codec of functions that name none, whatever `SANDGATE_CODEC` says.
-    #[must_use]
-    pub const fn codec(mut self, format: Format) -> Self {
-        self.settings.format = Some(format);
-        self
-    }
-
-    /// Says how messages reach a worker, when the backend is `process`.
-    #[must_use]
-    pub const fn transport(mut self, transport: Transport) -> Self {
-        self.settings.transport = transport;
-        self
-    }
-
-    #[doc(hidden)]
-    pub const fn allow_all_env(self) -> Self {
-        self.allow_env(&["*"])
-    }
-
-    #[doc(hidden)]
-    pub const fn family(mut self, family: &'static str) -> Self {
-        self.settings.family = Some(family);
-        self
-    }
-
-    #[doc(hidden)]
-    pub const fn fork_unless_mpk_is_named(mut self) -> Self {
-        self.settings.prefers_fork = true;
-        self
-    }
+    paths.map(|path| path.as_ref().to_owned()).collect()
 }

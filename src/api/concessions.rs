@@ -29,7 +29,7 @@ fn concessions(grants: &Grants, active: &ActiveBackend) -> Vec<(&'static str, St
             "guests may run code that they have written, so a bug is easier to turn into hijacked code; the wall around the worker is the same"
         }
     };
-    let names: Vec<&str> = grants.variables.iter().map(|(name, _)| *name).collect();
+    let names: Vec<_> = grants.own_variables().map(|(name, _)| name).collect();
     let all = [
         ("temp_dir", grants.temp_bytes.map(|bytes| temp_dir(bytes, active.backend.temp_storage()))),
         (

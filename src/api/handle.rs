@@ -27,7 +27,8 @@ use crate::values::{
 /// A value that lives in a guest, such as a C library's context pointer.
 ///
 /// A sandboxed function makes one with [`new`](Self::new) and returns it. Calls that take it go to
-/// the instance that holds the value. After that instance has been discarded they fail with
+/// the instance that holds the value, also in a [`Session`](crate::Session). A function without `in`
+/// goes there whichever sandbox that is. After that instance has been discarded they fail with
 /// [`StaleHandle`](crate::FaultKind::StaleHandle). Dropping a handle never blocks: the value is
 /// dropped in the guest within some milliseconds, or before the instance's next call if that comes
 /// first. With a [`timeout`](crate::Sandbox::timeout), a call waits for such destructors only until
@@ -81,7 +82,7 @@ impl Drop for Reference {
     fn drop(&mut self) {
         match self.location {
             _ if *self.is_given_away.get_mut() => {}
-            HandleLocation::Host(token) => token.owner.drop_later(&token),
+            HandleLocation::Host(ref token) => token.home.owner.drop_later(token),
             HandleLocation::Here(id) => drop_object(id),
             HandleLocation::Imported(number) => release_handle(number),
         }

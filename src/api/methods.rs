@@ -22,13 +22,13 @@ impl Sandbox {
     /// assert_eq!(sum.unwrap(), 42);
     /// ```
     #[inline]
-    pub fn call<A, R>(&'static self, function: fn(A) -> R, args: A) -> Result<R, Fault>
+    pub fn call<A, R>(&self, function: fn(A) -> R, args: A) -> Result<R, Fault>
     where
         A: Serialize + DeserializeOwned,
         R: Serialize + DeserializeOwned,
     {
         let name = FunctionName::Pointer(function as usize);
-        let refused = |cause: Box<Cause>| cause.at(self.settings.name, Some(name.clone()));
+        let refused = |cause: Box<Cause>| cause.at(&self.settings.name, Some(name.clone()));
         if in_guest() {
             if is_inside(self.identity(), &self.settings) {
                 return Ok(function(args));
@@ -38,7 +38,7 @@ impl Sandbox {
         }
         let offset = host::offset_of(function as usize).map_err(refused)?;
         let mut caller = CallerOf::<PointerTypes<A, R>>::new((Val(offset), (Val(args), ())));
-        host::call(self, &Function::new(name, function_pointer::<A, R>), &mut caller)
+        host::call(self.runtime(), &Function::new(name, function_pointer::<A, R>), &mut caller)
     }
 
     /// Runs `function` on `args` in every guest now, and again in each fresh one before its first call.
@@ -46,7 +46,7 @@ impl Sandbox {
     /// If it faults now, it is not kept and fails no other call. Guests that had already run it keep
     /// its effects.
     pub fn setup<A: Serialize + DeserializeOwned>(
-        &'static self,
+        &self,
         function: fn(A),
         args: A,
     ) -> Result<(), Fault> {
@@ -55,7 +55,7 @@ impl Sandbox {
             let name = FunctionName::Pointer(function as usize);
             self.runtime().add_setup(Function::new(name, function_pointer::<A, ()>), request)
         };
-        add().map_err(|cause| cause.at(self.settings.name, None))
+        add().map_err(|cause| cause.at(&self.settings.name, None))
     }
 
     /// Runs `function` on `args` in a guest of its own. Every later guest starts from the state that
@@ -84,7 +84,7 @@ impl Sandbox {
     /// assert_eq!(WORDS.snapshot(build, 1000).unwrap(), 1000);
     /// assert_eq!(WORDS.call(|n: usize| SQUARES.get().unwrap()[n], 12).unwrap(), 144);
     /// ```
-    pub fn snapshot<A, R>(&'static self, function: fn(A) -> R, args: A) -> Result<R, Fault>
+    pub fn snapshot<A, R>(&self, function: fn(A) -> R, args: A) -> Result<R, Fault>
     where
         A: Serialize + DeserializeOwned,
         R: Serialize + DeserializeOwned,
@@ -95,44 +95,69 @@ impl Sandbox {
             let function = Function::new(name.clone(), function_pointer::<A, R>);
             self.runtime().take_snapshot(function, request)
         };
-        take().map_err(|cause| cause.at(self.settings.name, Some(name.clone())))
+        take().map_err(|cause| cause.at(&self.settings.name, Some(name.clone())))
     }
 
     /// The request for a call that is kept, to be run again.
     fn encode_request(&self, function: usize, args: &impl Serialize) -> Outcome<Vec<u8>> {
+        if self.runtime().session.is_some() {
+            let text = "a session cannot change its sandbox's guests; call this on the sandbox";
+            return Err(Cause::new(FaultKind::Denied, text));
+        }
         let mut request = serde_fast::to_vec(&host::offset_of(function)?)?;
         serde_fast::encode_to_depth(args, &mut request, self.settings.max_depth)?;
         Ok(request)
     }
 
     /// Starts all instances and spares now, so that no call has to.
-    pub fn warm_up(&'static self) -> Result<(), Fault> {
-        self.runtime().warm_up().map_err(|cause| cause.at(self.settings.name, None))
+    pub fn warm_up(&self) -> Result<(), Fault> {
+        self.runtime().warm_up().map_err(|cause| cause.at(&self.settings.name, None))
+    }
+
+    /// Ends the calls that are running or queued with [`Cancelled`](crate::FaultKind::Cancelled), also
+    /// in its sessions. Later calls work.
+    ///
+    /// Any thread may call it, and it does not wait. A guest that was in a call is discarded, even if
+    /// that call just manages to return. One that is in a callback fails when the callback returns.
+    ///
+    /// ```
+    /// static SLOW: sandgate::Sandbox = sandgate::Sandbox::named("slow");
+    ///
+    /// let call = std::thread::spawn(|| SLOW.call::<(), ()>(|()| loop {}, ()));
+    /// while SLOW.stats().calls == 0 {
+    ///     std::thread::yield_now();
+    /// }
+    /// SLOW.cancel();
+    /// assert_eq!(call.join().unwrap().unwrap_err().kind(), sandgate::FaultKind::Cancelled);
+    /// ```
+    pub fn cancel(&self) {
+        self.runtime().cancel();
     }
 
     /// Discards all instances and spares. One that is in a call finishes it first; this does not wait for that.
+    /// A session keeps its guest.
     /// The values of handles that have been dropped are dropped first.
-    pub fn reset(&'static self) {
+    pub fn reset(&self) {
         self.runtime().reset();
     }
 
-    /// Waits for running calls and the destructors of dropped handles, then discards all instances
-    /// and frees the sandbox's protection key or processes. A later call starts it again.
-    pub fn shutdown(&'static self) {
+    /// Waits for running calls and the destructors of dropped handles, then discards all instances,
+    /// those of sessions too, and frees the sandbox's protection key or processes. A later call starts it again.
+    pub fn shutdown(&self) {
         self.runtime().shutdown();
     }
 
     /// The backend in use. It starts the sandbox if need be.
-    pub fn active_backend(&'static self) -> Result<Backend, Fault> {
+    pub fn active_backend(&self) -> Result<Backend, Fault> {
         self.runtime()
             .started()
             .map(|active| active.kind)
-            .map_err(|cause| cause.at(self.settings.name, None))
+            .map_err(|cause| cause.at(&self.settings.name, None))
     }
 
     /// Says what is enforced, and why on this backend. It starts the sandbox if need be.
-    pub fn report(&'static self) -> Report {
-        Report::new(self, self.runtime().started())
+    pub fn report(&self) -> Report {
+        Report::new(self.runtime())
     }
 
     /// Each distinct thing that its guests were refused in this process, oldest first.
@@ -150,12 +175,12 @@ impl Sandbox {
     /// assert_eq!(refusal.path(), Some("/etc/passwd".as_ref()));
     /// assert!(refusal.to_string().contains(r#".allow_read(&["/etc/passwd"])"#));
     /// ```
-    pub fn refusals(&'static self) -> Vec<Refusal> {
+    pub fn refusals(&self) -> Vec<Refusal> {
         self.runtime().source.refusals.list()
     }
 
     /// Counts of what has happened in this process.
-    pub fn stats(&'static self) -> Stats {
+    pub fn stats(&self) -> Stats {
         Stats::of(self.runtime())
     }
 }

@@ -1,9 +1,13 @@
 //! The public types and methods. Each is used on both sides, and passes the work on to its side.
 
 mod builder;
+mod settings;
+mod lists;
 mod concessions;
 mod report;
+mod stats;
 mod methods;
+mod session;
 #[cfg(feature = "audit")]
 mod audit;
 mod callback;
@@ -12,8 +16,11 @@ mod handle;
 #[allow(unsafe_code)] // views memory that guests share
 mod shared;
 
+pub use builder::SandboxBuilder;
 pub use callback::Callback;
 pub use handle::Handle;
-pub use report::{Report, Stats};
+pub use report::Report;
+pub use session::Session;
 pub use shared::{Access, Shared};
+pub use stats::Stats;
 pub use stream::Dyn;

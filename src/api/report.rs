@@ -1,64 +1,37 @@
 //! What a sandbox says about itself.
 
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::path::Path;
 use std::time::Duration;
 
-use sandgate_core::fault::Outcome;
 use sandgate_core::policy::Switches;
 use sandgate_core::protocol::CallFlags;
 
 use super::concessions;
 use crate::backends::ActiveBackend;
-use crate::host::{Runtime, Sandbox};
-
-/// Counts from [`Sandbox::stats`](crate::Sandbox::stats).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Calls that reached an instance, whether or not they returned.
-    pub calls: u64,
-    /// Calls that ended in a fault.
-    pub faults: u64,
-    /// Times that an instance was discarded: by a fault, by `reset` or after a transient call.
-    pub restarts: u64,
-    /// The time that callers have waited for an instance, added up.
-    pub time_queued: Duration,
-}
-
-impl Stats {
-    pub(super) fn of(Runtime { pool, counters, .. }: &Runtime) -> Self {
-        Self {
-            calls: pool.slots.iter().map(|slot| slot.calls.load(Relaxed)).sum(),
-            faults: counters.faults.load(Relaxed),
-            restarts: counters.restarts.load(Relaxed),
-            time_queued: counters.time_queued(),
-        }
-    }
-}
+use crate::host::Runtime;
 
 /// What a sandbox enforces, and why on this backend, from [`Sandbox::report`](crate::Sandbox::report).
 ///
 /// Its `Display` text is for people, and may change.
 #[derive(Clone, Debug)]
 pub struct Report {
-    name: &'static str,
+    name: String,
     lines: Vec<String>,
 }
 
 impl Report {
-    pub(crate) fn new(sandbox: &Sandbox, active: Outcome<Arc<ActiveBackend>>) -> Self {
-        let lines = active.map_or_else(
+    pub(crate) fn new(runtime: &Runtime) -> Self {
+        let lines = runtime.started().map_or_else(
             |cause| vec![format!("unavailable: {cause}")],
-            |active| describe(sandbox, &active),
+            |active| describe(runtime.root(), &active),
         );
-        Self { name: sandbox.settings.name, lines }
+        Self { name: runtime.settings.name.to_string(), lines }
     }
 }
 
-fn describe(sandbox: &Sandbox, active: &ActiveBackend) -> Vec<String> {
-    let settings = &sandbox.settings;
+fn describe(runtime: &Runtime, active: &ActiveBackend) -> Vec<String> {
+    let settings = &runtime.settings;
     let (grants, policy) = (&settings.grants, &active.config.policy);
     let mut lines = vec![format!("backend: {}, because {}", active.kind, active.reason)];
     lines.extend(active.backend.report());
@@ -77,13 +50,22 @@ fn describe(sandbox: &Sandbox, active: &ActiveBackend) -> Vec<String> {
         settings.spares,
         settings.max_depth,
     ));
-    let callees: Vec<&str> = sandbox.callees.iter().map(|callee| callee.settings.name).collect();
+    let time = |time: Option<Duration>| time.map_or("none".into(), |time| format!("{time:?}"));
+    let count = |count: Option<u64>| count.map_or("none".into(), |count| count.to_string());
+    lines.push(format!(
+        "overload: deadline {}; max_queue {}; max_calls {}; idle_timeout {}",
+        time(settings.deadline),
+        count(settings.max_queue.map(|count| count as u64)),
+        count(settings.max_calls),
+        time(settings.idle_timeout),
+    ));
+    let callees: Vec<&str> = runtime.source.callees().map(|callee| &*callee.name).collect();
     lines.push(format!(
         "granted: read {:?}; write {:?}; network {}; variables {:?}; calls {callees:?}",
-        grants.read,
-        grants.write,
+        Vec::from_iter(grants.read.iter::<Path>()),
+        Vec::from_iter(grants.write.iter::<Path>()),
         if policy.allows(Switches::NETWORK) { "on" } else { "off" },
-        grants.environment,
+        Vec::from_iter(grants.environment.iter::<str>()),
     ));
     if !policy.missing.is_empty() {
         lines.push(format!("granted, but missing at the start: {:?}", policy.missing));

@@ -59,18 +59,18 @@ pub struct Shared {
 
 impl Shared {
     /// A zeroed buffer of `len` bytes that `sandbox` may read and write.
-    pub fn new(sandbox: &'static Sandbox, len: usize) -> Result<Self, Fault> {
+    pub fn new(sandbox: &Sandbox, len: usize) -> Result<Self, Fault> {
         Self::granted(sandbox, len, Access::ReadWrite)
     }
 
     /// A zeroed buffer of `len` bytes that `sandbox` may only read.
-    pub fn read_only(sandbox: &'static Sandbox, len: usize) -> Result<Self, Fault> {
+    pub fn read_only(sandbox: &Sandbox, len: usize) -> Result<Self, Fault> {
         Self::granted(sandbox, len, Access::ReadOnly)
     }
 
-    fn granted(sandbox: &'static Sandbox, len: usize, access: Access) -> Result<Self, Fault> {
+    fn granted(sandbox: &Sandbox, len: usize, access: Access) -> Result<Self, Fault> {
         let failed =
-            |kind: FaultKind, text: String| Cause::new(kind, text).at(sandbox.settings.name, None);
+            |kind: FaultKind, text: String| Cause::new(kind, text).at(&sandbox.settings.name, None);
         if guest::in_guest() {
             return Err(failed(FaultKind::Denied, "only the host can make a shared buffer".into()));
         }
@@ -80,7 +80,7 @@ impl Shared {
                 format!("cannot map a shared buffer of {len} bytes: {error}"),
             )
         })?;
-        buffer.grant(sandbox, access == Access::ReadWrite);
+        buffer.grant(sandbox.runtime().source.roster.clone(), access == Access::ReadWrite);
         Ok(Self { buffer })
     }
 
@@ -88,11 +88,14 @@ impl Shared {
     ///
     /// # Panics
     /// In a guest, and on an attempt to take write access back: a guest may have the buffer mapped.
-    pub fn grant(&mut self, sandbox: &'static Sandbox, access: Access) {
+    pub fn grant(&mut self, sandbox: &Sandbox, access: Access) {
         let is_narrower = access == Access::ReadOnly
-            && self.buffer.access(sandbox).is_some_and(|(_, writable)| writable);
+            && self
+                .buffer
+                .access(&*sandbox.runtime().source.roster)
+                .is_some_and(|(_, writable)| writable);
         assert!(!is_narrower, "write access to a shared buffer cannot be taken back");
-        self.buffer.grant(sandbox, access == Access::ReadWrite);
+        self.buffer.grant(sandbox.runtime().source.roster.clone(), access == Access::ReadWrite);
     }
 
     /// The length in bytes.

@@ -57,6 +57,13 @@ pub fn report(settings: &Settings) -> AuditReport {
     AuditReport::new(settings, log.unwrap_or_default())
 }
 
+/// Frees the log of a sandbox that has gone, whose address another may get.
+pub fn forget(settings: &Settings) {
+    if settings.audit {
+        lock(LOGS.get()).remove(&key(settings));
+    }
+}
+
 fn key(settings: &Settings) -> usize {
     std::ptr::from_ref(settings).addr()
 }

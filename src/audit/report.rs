@@ -15,7 +15,7 @@ use crate::settings::Settings;
 /// Its `Display` text is for people, and may change.
 #[derive(Clone, Debug)]
 pub struct AuditReport {
-    sandbox: &'static str,
+    sandbox: String,
     is_audited: bool,
     accesses: Vec<HostAccess>,
 }
@@ -48,7 +48,7 @@ impl AuditReport {
                 None => accesses.push(HostAccess { symbol, is_write, memory, tally }),
             }
         }
-        Self { sandbox: settings.name, is_audited: settings.audit, accesses }
+        Self { sandbox: settings.name.to_string(), is_audited: settings.audit, accesses }
     }
 
     /// The distinct accesses, in the order in which each first happened.

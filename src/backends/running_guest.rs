@@ -11,7 +11,7 @@ use serde_fast::Run;
 
 use super::ActiveBackend;
 use crate::settings::Settings;
-use crate::values::OwnedToken;
+use crate::values::{Home, OwnedToken};
 
 pub struct RunningGuest {
     pub instance: Box<dyn Instance>,
@@ -21,6 +21,11 @@ pub struct RunningGuest {
     /// Copies of settings, which a call finds quicker here.
     pub has_limits: bool,
     pub is_transient: bool,
+    max_calls: u64,
+    /// How many it has served.
+    pub calls: u64,
+    /// What the handles to its objects share.
+    pub home: Weak<Home>,
     /// What [`Instance::nanoseconds_run`] last said.
     pub nanoseconds_run: Option<u64>,
     pub parts: ReplyParts,
@@ -81,13 +86,16 @@ impl RunningGuest {
     ) -> Self {
         let (parts, imports, next_import, last_setup, buffers) = Default::default();
         mailbox.limit_depth(settings.max_depth);
-        Self {
+        let mut guest = Self {
             nanoseconds_run: instance.nanoseconds_run(),
             instance,
             mailbox,
             flags: backend.flags,
-            has_limits: settings.has_limits(),
-            is_transient: settings.transient,
+            has_limits: true,
+            is_transient: false,
+            max_calls: 0,
+            calls: 0,
+            home: Weak::new(),
             parts,
             imports,
             next_import,
@@ -97,7 +105,25 @@ impl RunningGuest {
             buffers,
             generation: fork::generation(),
             backend,
-        }
+        };
+        guest.follow(settings);
+        guest
+    }
+
+    /// Takes on the settings of the sandbox or session that it is to serve.
+    pub fn follow(&mut self, settings: &Settings) {
+        (self.has_limits, self.is_transient) = (settings.has_limits(), settings.transient);
+        self.max_calls =
+            if settings.transient { 1 } else { settings.max_calls.unwrap_or(u64::MAX) };
+    }
+
+    #[inline(always)]
+    pub fn has_served_enough(&self) -> bool {
+        self.calls >= self.max_calls
+    }
+
+    pub fn has_live_handles(&self) -> bool {
+        self.home.strong_count() != 0
     }
 
     /// Gives the guest the turn. Returns the length of its reply, if it came back with that.
@@ -109,7 +135,7 @@ impl RunningGuest {
 
     /// Returns false if the guest has to be replaced instead.
     pub fn rewind(&mut self) -> bool {
-        (self.parts, self.imports, self.last_setup) = Default::default();
+        (self.parts, self.imports, self.last_setup, self.calls, self.home) = Default::default();
         self.is_rewound = true;
         // A fresh guest must not find the buffers of earlier calls.
         self.instance.rewind(&self.mailbox)

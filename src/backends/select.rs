@@ -32,7 +32,7 @@ pub struct ActiveBackend {
 pub type Spawn = fn(&dyn host::Backend) -> Outcome<NewGuest>;
 
 pub fn config(settings: &Settings, identity: u64, refusals: &Arc<RefusalLog>) -> Outcome<Config> {
-    environment::check(settings.grants.variables)?;
+    environment::check(&settings.grants)?;
     if !(SMALLEST_STACK..=LARGEST_STACK).contains(&settings.stack_size) {
         return Err(unavailable(format!(
             "stack_size is {}; it must be from 64 KiB to 2 GiB",
@@ -50,7 +50,7 @@ pub fn config(settings: &Settings, identity: u64, refusals: &Arc<RefusalLog>) ->
     };
     let stack_size = settings.stack_size.next_multiple_of(mapping::page_size());
     Ok(Config {
-        name: settings.name,
+        name: settings.name.to_string(),
         guest,
         stack_size,
         policy: Policy {
@@ -135,7 +135,7 @@ pub fn start(
             }
         };
         let first = spawn(&*backend)?;
-        tracing::info!(target: "sandgate", sandbox = settings.name, backend = %kind, reason, "sandbox started");
+        tracing::info!(target: "sandgate", sandbox = &*settings.name, backend = %kind, reason, "sandbox started");
         Ok((
             ActiveBackend {
                 flags: backend.flags() | codec,
@@ -152,7 +152,7 @@ pub fn start(
             .map_err(|cause| unavailable(format!("the mpk backend cannot run, and {why}: {cause}; choose auto or the process backend"))),
         Some((kind, why)) => attempt(kind, why.into()).map_err(|cause| unavailable(format!("the {kind} backend cannot run: {cause}"))),
         None => attempt(Backend::Mpk, "it works here, and is the fastest".into()).or_else(|first| {
-            tracing::warn!(target: "sandgate", sandbox = settings.name, reason = %first, "fallback to the process backend");
+            tracing::warn!(target: "sandgate", sandbox = &*settings.name, reason = %first, "fallback to the process backend");
             attempt(Backend::Process, format!("mpk cannot run: {first}"))
                 .map_err(|second| unavailable(format!("no backend can run. mpk: {first}. process: {second}")))
         }),

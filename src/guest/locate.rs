@@ -1,14 +1,11 @@
 //! Finds out whether a function is this guest's own, where only the host can evaluate its `in`.
 
-use std::collections::BTreeSet;
-use std::sync::Mutex;
+use std::borrow::Cow;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use sandgate_core::fault::Outcome;
+use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::guest::{self, Guest};
-use sandgate_core::os::fork::PerProcess;
-use sandgate_core::os::lock;
 use sandgate_core::os::process::is_guest_image;
 use sandgate_core::protocol::{CallFlags, ToGuest, ToHost};
 
@@ -24,7 +21,7 @@ pub enum Destination {
 
 /// What a guest must know of another sandbox to call it.
 pub struct Callee {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub codec_flag: Outcome<CallFlags>,
 }
 
@@ -59,31 +56,54 @@ pub fn through_host(place: PlaceKey, function: usize) -> Option<Destination> {
     let here = || Destination::Here(LocalSandboxGuard::NOTHING);
     match Guest::current() {
         Some(_) if LocalSandboxGuard::has(place.code) => Some(here()),
-        Some(guest) => Some(ask(guest, place, function)),
+        Some(guest) => {
+            ask(guest, function, || LocalSandboxGuard::add(place)).or_else(|| wrong_answer())
+        }
         // Another thread cannot ask. All that it can call is its own sandbox.
         None => LocalSandboxGuard::has(place.spelling).then(here),
     }
 }
 
-fn ask(guest: &Guest, place: PlaceKey, function: usize) -> Destination {
+/// Where the host says that a function runs for which an argument decides that. `hint` tells it
+/// which, and `name` is all that the guest knows of that sandbox.
+#[cold]
+pub fn by_hint(function: usize, hint: usize, name: &str) -> Destination {
+    let refused = |cause| {
+        Destination::Elsewhere(Callee { name: name.to_owned().into(), codec_flag: Err(cause) })
+    };
+    let Some(guest) = Guest::current() else { return refused(other_thread()) };
+    if let Err(error) = guest.mailbox.writer(guest.free_offset.get()).word(hint) {
+        return refused(error.into());
+    }
+    ask(guest, function, || LocalSandboxGuard::NOTHING).unwrap_or_else(|| {
+        let text = "this guest may not call that sandbox; list it in allow_calls";
+        refused(Cause::new(FaultKind::Denied, text))
+    })
+}
+
+/// Returns `None` if the host knows of no such sandbox.
+fn ask(
+    guest: &Guest,
+    function: usize,
+    own: impl FnOnce() -> LocalSandboxGuard,
+) -> Option<Destination> {
     match guest.ask(ToHost::Locate { function, answer_at: guest.free_offset.get() }) {
-        Some(ToGuest::RunsHere) => Destination::Here(LocalSandboxGuard::add(place)),
+        Some(ToGuest::RunsHere) => Some(Destination::Here(own())),
         Some(ToGuest::RunsElsewhere(sandbox)) => {
-            let (name, flags) = decode_answer(guest, sandbox);
+            let (name, flags): (String, _) = decode_answer(guest, sandbox);
             let codec_flag = Ok(CallFlags::from_bits_retain(flags));
-            Destination::Elsewhere(Callee { name: intern(name), codec_flag })
+            Some(Destination::Elsewhere(Callee { name: name.into(), codec_flag }))
         }
+        Some(ToGuest::Continue) => None,
         _ => wrong_answer(),
     }
 }
 
-/// A fault keeps its sandbox's name for ever.
-fn intern(name: String) -> &'static str {
-    static NAMES: PerProcess<Mutex<BTreeSet<&str>>> = PerProcess::new();
-    let mut names = lock(NAMES.get());
-    let name = names.get(name.as_str()).copied().unwrap_or_else(|| name.leak());
-    names.insert(name);
-    name
+/// The refusal of a nested call from a thread that cannot reach the host.
+pub fn other_thread() -> Box<Cause> {
+    let text =
+        "a guest may call another sandbox only on the thread that runs its sandboxed function";
+    Cause::new(FaultKind::Denied, text)
 }
 
 /// Stands for a place that is known to be this guest's own. All are forgotten when the first is

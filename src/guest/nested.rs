@@ -6,7 +6,7 @@ use sandgate_core::fault::{self, Cause, Fault, FaultKind, FunctionName, Outcome}
 use sandgate_core::guest::{self, Guest};
 use sandgate_core::protocol::{CallFlags, Payload, ToGuest, ToHost};
 
-use super::locate::Callee;
+use super::locate::{Callee, other_thread};
 use super::upcalls::{decode_answer, wrong_answer};
 use crate::values::{
     Caller, Capabilities, Capability, Grant, HandleLocation, Receiver, Sender, with_capability,
@@ -19,10 +19,8 @@ pub fn call<K: Caller>(
     function: usize,
     caller: &mut K,
 ) -> Result<K::Output, Fault> {
-    let at = |cause: Box<Cause>| cause.at(callee.name, Some(FunctionName::Named(name)));
-    let text =
-        "a guest may call another sandbox only on the thread that runs its sandboxed function";
-    let guest = Guest::current().ok_or_else(|| at(Cause::new(FaultKind::Denied, text)))?;
+    let at = |cause: Box<Cause>| cause.at(&callee.name, Some(FunctionName::Named(name)));
+    let guest = Guest::current().ok_or_else(|| at(other_thread()))?;
     let flags = callee.codec_flag.map_err(at)?;
     let mut sender = Sender::new(guest.mailbox.writer(guest.free_offset.get()), flags);
     write_grants(&|visit| caller.capabilities(visit), &mut sender)

@@ -8,22 +8,28 @@ use sandgate_core::fault::{Cause, Fault, FaultKind, FunctionName, Outcome};
 use sandgate_core::protocol::{CallFlags, Mailbox, Payload, Request, ToGuest};
 use serde_fast::Sink;
 
-use super::capabilities::{wanted_slot, write_grants};
+use super::capabilities::{home_elsewhere, wanted_slot, write_grants};
 use super::upcalls::{self, ActiveCall};
-use super::{Function, Lease, Sandbox, limits, offset_of};
+use super::{Function, Lease, Runtime, limits, offset_of};
 use crate::guest::entries::function_pointer;
-use crate::pool::Watch;
+use crate::pool::{Ticket, Watch};
 use crate::settings::Threat;
 use crate::values::{Caller, Grant, Receiver, Sender, Visitor};
 
-/// Runs a call on an instance of `sandbox`.
+/// Runs a call on an instance of `named`, or of the session or sandbox that its handles lead to.
 #[inline(always)]
 pub fn call<K: Caller>(
-    sandbox: &'static Sandbox,
+    named: &Runtime,
     function: &Function,
     caller: &mut K,
 ) -> Result<K::Output, Fault> {
-    let outcome = match acquire(sandbox, function, caller, None) {
+    let elsewhere = home_elsewhere(named, function, caller);
+    let runtime = elsewhere.as_deref().unwrap_or(named);
+    let lease = match Ticket::issue(runtime) {
+        Ok(ticket) => acquire(runtime, ticket, function, caller, None),
+        Err(cause) => Err(cause),
+    };
+    let outcome = match lease {
         Ok(mut lease) => {
             let outcome = call_on(&mut lease, function, caller, None);
             if !lease.must_discard {
@@ -33,33 +39,38 @@ pub fn call<K: Caller>(
         }
         Err(cause) => Err(cause),
     };
-    outcome.map_err(|cause| report_fault(sandbox, function, cause))
+    outcome.map_err(|cause| report_fault(runtime, Some(&function.name), cause))
 }
 
-/// Counts and traces a call's failure.
+/// Counts and traces the failure of a call, or of the wait for a session.
 #[cold]
 #[expect(clippy::boxed_local, reason = "unboxing would put the move on the hot path")]
-pub fn report_fault(sandbox: &'static Sandbox, function: &Function, cause: Box<Cause>) -> Fault {
-    sandbox.runtime().counters.faults.fetch_add(1, Relaxed);
-    let fault = cause.at(sandbox.settings.name, Some(function.name.clone()));
-    tracing::warn!(target: "sandgate", sandbox = sandbox.settings.name, kind = ?fault.kind(), %fault, "call faulted");
+pub fn report_fault(
+    runtime: &Runtime,
+    function: Option<&FunctionName>,
+    cause: Box<Cause>,
+) -> Fault {
+    runtime.counters.faults[cause.kind as usize].fetch_add(1, Relaxed);
+    let sandbox = &*runtime.settings.name;
+    let fault = cause.at(sandbox, function.cloned());
+    tracing::warn!(target: "sandgate", sandbox, kind = ?fault.kind(), %fault, "call faulted");
     fault
 }
 
 /// Takes any instance, or the one that the call's handles belong to.
 #[inline(always)]
-pub fn acquire(
-    sandbox: &'static Sandbox,
+pub fn acquire<'a>(
+    runtime: &'a Runtime,
+    ticket: Ticket,
     function: &Function,
     caller: &impl Caller,
     outer: Option<&Watch>,
-) -> Outcome<Lease> {
-    if !function.validates && sandbox.settings.threat == Threat::HostileCode {
+) -> Outcome<Lease<'a>> {
+    if !function.validates && runtime.settings.threat == Threat::HostileCode {
         let text = "Threat::HostileCode refuses a codec that validates nothing";
         return Err(Cause::new(FaultKind::Unavailable, text));
     }
-    let runtime = sandbox.runtime();
-    Lease::acquire(runtime, wanted_slot(runtime, function, caller)?, outer)
+    Lease::acquire(runtime, wanted_slot(runtime, function, caller)?, ticket, outer)
 }
 
 /// Runs a call on the leased instance. A stop of `outer` also stops it.
@@ -83,7 +94,8 @@ pub fn call_on<K: Caller>(
 
     lease.must_discard = true;
     let output = complete(lease, (entry, request), (number, flags, is_watched), caller, outer)?;
-    lease.must_discard = lease.guest().is_transient;
+    lease.guest().calls += 1;
+    lease.must_discard = lease.guest().has_served_enough() && lease.is_done_with_guest(outer);
     Ok(output)
 }
 
@@ -182,16 +194,19 @@ fn complete<K: Caller>(
         None
     } else {
         lease.guest().mailbox.post(ToGuest::Call { entry, request });
-        lease.guest().resume()?
+        lease.guest().resume().map_err(|cause| limits::explain(lease.slot().watch.end(), cause))?
     };
     let len = match at_once {
         Some(len) => len,
         None => {
             let capabilities = &|visit: Visitor<'_>| caller.capabilities(visit);
-            let call = &ActiveCall { number, flags, is_watched, capabilities };
+            let call = &ActiveCall { number, flags, capabilities };
             match is_watched {
                 true => upcalls::run_watched(lease, ToGuest::Call { entry, request }, call, outer)?,
-                false => upcalls::serve_to_reply(lease, call)?,
+                // Announced from here on, so that a stop reaches into what it waits for.
+                false => {
+                    limits::watch(lease, number, None, |it| upcalls::serve_to_reply(it, call))?
+                }
             }
         }
     };

@@ -1,13 +1,15 @@
 //! Checks a call's capabilities, and turns them into what the guest gets for them.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::host::SharedMemory;
+use sandgate_core::os::fork;
 
-use super::{Function, Lease, Runtime, limits};
+use super::{Function, Lease, Placement, Runtime, limits};
 use crate::pool::{SlotChoice, Watch};
-use crate::values::{Caller, Capability, Grant, HandleLocation, Token};
+use crate::values::{Caller, Capability, Grant, HandleLocation, Home, Token};
 
 /// A callback's number holds its position among the capabilities in this many bits, and above them
 /// the number of its call.
@@ -17,6 +19,50 @@ const POSITION_BITS: u32 = 10;
 #[inline(always)]
 pub fn callback_position(number: usize, call: u64) -> usize {
     number ^ (call as usize) << POSITION_BITS
+}
+
+/// The runtime that a call's handles lead to, if that is not `named` and the call may go there.
+#[inline(always)]
+pub fn home_elsewhere(
+    named: &Runtime,
+    function: &Function,
+    caller: &impl Caller,
+) -> Option<Arc<Runtime>> {
+    let mut found = None;
+    if function.capabilities != 0 {
+        // What is wrong with a capability is found again later.
+        let _ = caller.capabilities(&mut |capability| {
+            if let Capability::Handle { location: HandleLocation::Host(token), .. } = capability
+                && !std::ptr::addr_eq(&*token.home.owner, named)
+            {
+                found = Runtime::of(&token.home).filter(|home| {
+                    function.placement == Placement::Handles || std::ptr::eq(home.root(), named)
+                });
+            }
+            Ok(())
+        });
+    }
+    found
+}
+
+impl Runtime {
+    /// The one whose guest `home` is, unless that is a forked host's parent's.
+    pub(super) fn of(home: &Home) -> Option<Arc<Self>> {
+        let owner: Arc<dyn Any + Send + Sync> = home.owner.clone();
+        owner.downcast::<Self>().ok().filter(|runtime| runtime.generation == fork::generation())
+    }
+}
+
+impl Lease<'_> {
+    /// What the handles to this guest's objects share.
+    pub(super) fn home(&mut self) -> Arc<Home> {
+        let (slot, epoch) = (self.index, self.slot().epoch());
+        self.guest().home.upgrade().filter(|home| home.epoch == epoch).unwrap_or_else(|| {
+            let home = Arc::new(Home { owner: self.owner().share(), slot, epoch });
+            self.guest().home = Arc::downgrade(&home);
+            home
+        })
+    }
 }
 
 /// The instances that will do for a call: any, or the one that its handles belong to.
@@ -30,13 +76,13 @@ pub fn wanted_slot(
     if function.capabilities != 0 {
         caller.capabilities(&mut |capability| {
             if let Capability::Handle { location, .. } = capability {
-                let token = token(location)?;
-                if !std::ptr::addr_eq(token.owner, runtime)
-                    || token.epoch != runtime.pool.slots[token.slot].epoch()
+                let home = &token(location)?.home;
+                if !std::ptr::addr_eq(&*home.owner, runtime)
+                    || home.epoch != runtime.pool.slots[home.slot].epoch()
                 {
                     return Err(stale());
                 }
-                wanted = SlotChoice::Slot(token.slot);
+                wanted = SlotChoice::Slot(home.slot);
             }
             Ok(())
         })?;
@@ -87,14 +133,14 @@ fn grant(
     let (id, len) = match capability {
         Capability::Handle { location, .. } => {
             let token = token(location)?;
-            if (token.slot, token.epoch) != (lease.index, lease.slot().epoch()) {
+            if (token.home.slot, token.home.epoch) != (lease.index, lease.slot().epoch()) {
                 return Err(stale());
             }
             (token.id, 0)
         }
         Capability::Shared { buffer, is_written } => {
             let access = buffer
-                .access(lease.owner().sandbox)
+                .access(&*lease.owner().source.roster)
                 .filter(|(_, writable)| *writable || !is_written);
             let (memory, writable) = access.ok_or_else(not_granted)?;
             let mapped = lease.guest().address_of(memory, writable);

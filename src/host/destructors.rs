@@ -15,8 +15,8 @@ use sandgate_core::os::{lock, process, threads};
 use super::call::maintenance_call;
 use super::{Function, Lease, Runtime};
 use crate::guest::entries;
-use crate::pool::{Watch, this_thread};
-use crate::values::{ObjectOwner, Token};
+use crate::pool::{Slot, Watch, this_thread};
+use crate::values::{Home, ObjectOwner, Token};
 
 /// How often a sweeper looks. A sandbox in use mostly gets there first, and keeps its slot.
 const PERIOD: Duration = Duration::from_millis(10);
@@ -28,43 +28,54 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 const DROP: Function =
     Function::new(FunctionName::Named("the drop of a handle"), entries::drop_object);
 
+impl Runtime {
+    /// The slot of a guest that has not been discarded. In a forked child, the guest is the parent's.
+    fn slot_of(&self, home: &Home) -> Option<&Slot> {
+        let slot = &self.pool.slots[home.slot];
+        (home.epoch == slot.epoch() && self.generation == fork::generation()).then_some(slot)
+    }
+}
+
 impl ObjectOwner for Runtime {
-    fn drop_later(&'static self, token: &Token) {
-        let slot = &self.pool.slots[token.slot];
-        // In a forked child, the guest is the parent's.
-        if token.epoch != slot.epoch() || self.generation != fork::generation() {
-            return;
-        }
-        slot.drops.pending.push((token.epoch, token.id));
+    fn drop_later(&self, token: &Token) {
+        let Some(slot) = self.slot_of(&token.home) else { return };
+        slot.drops.pending.push((token.home.epoch, token.id));
         slot.request_maintenance();
         if !slot.drops.has_sweeper.swap(true, SeqCst) {
-            start_sweeper(self, token.slot);
+            start_sweeper(self, slot);
+        }
+    }
+
+    fn last_handle_has_gone(&self, home: &Home) {
+        if let Some(slot) = self.slot_of(home) {
+            self.settings.max_calls.inspect(|_| slot.request_maintenance());
+            self.watch_for_idle();
         }
     }
 }
 
 #[cold]
-fn start_sweeper(runtime: &'static Runtime, index: usize) {
-    let sweeper = Arc::new(Sweeper { runtime, index });
+fn start_sweeper(runtime: &Runtime, slot: &Slot) {
+    let sweeper = Arc::new(Sweeper { runtime: runtime.share(), slot: slot.share() });
     SWEEPERS.get_or(Sweepers::new).add(&sweeper);
     if let Err(error) = threads::spawn(c"sandgate drops", move || sweeper.run()) {
-        runtime.pool.slots[index].drops.has_sweeper.store(false, SeqCst);
-        tracing::warn!(target: "sandgate", sandbox = runtime.sandbox.settings.name, %error, "destructor waits for the next call");
+        slot.drops.has_sweeper.store(false, SeqCst);
+        tracing::warn!(target: "sandgate", sandbox = &*runtime.settings.name, %error, "destructor waits for the next call");
     }
 }
 
 struct Sweeper {
-    runtime: &'static Runtime,
-    index: usize,
+    runtime: Arc<Runtime>,
+    slot: Arc<Slot>,
 }
 
 impl Sweeper {
     fn run(&self) {
-        let drops = &self.runtime.pool.slots[self.index].drops;
+        let drops = &self.slot.drops;
         loop {
             drops.sweeper.store(this_thread(), Relaxed);
             let mut idle_looks = 0;
-            while idle_looks < IDLE_LOOKS {
+            while idle_looks < IDLE_LOOKS && !self.runtime.is_closed.load(Relaxed) {
                 threads::sleep(PERIOD);
                 idle_looks = if drops.pending.is_empty() { idle_looks + 1 } else { 0 };
                 if idle_looks == 0 {
@@ -74,7 +85,8 @@ impl Sweeper {
             drops.sweeper.store(0, Relaxed);
             // A swap, so that it sees what a dropper pushed before finding the flag set.
             drops.has_sweeper.swap(false, SeqCst);
-            if drops.pending.is_empty() || drops.has_sweeper.swap(true, SeqCst) {
+            let is_done = drops.pending.is_empty() || self.runtime.is_closed.load(Relaxed);
+            if is_done || drops.has_sweeper.swap(true, SeqCst) {
                 return;
             }
         }
@@ -82,9 +94,14 @@ impl Sweeper {
 
     /// Runs destructors for as long as no caller wants the slot.
     fn sweep(&self) {
-        let pool = &self.runtime.pool;
-        let is_unwanted = || !pool.is_wanted(self.index);
-        let Some(mut lease) = Lease::try_acquire(self.runtime, self.index) else { return };
+        let (pool, index) = (&self.runtime.pool, self.slot.index);
+        if !std::ptr::eq(&*self.slot, &pool.slots[index]) {
+            // Another slot stands in for this one, whose objects have gone with its guest.
+            let pending = &self.slot.drops.pending;
+            return (0..pending.len()).for_each(|_| _ = pending.pop());
+        }
+        let is_unwanted = || !pool.is_wanted(index);
+        let Some(mut lease) = Lease::try_acquire(&*self.runtime, index) else { return };
         lease.discard_if_due(None);
         if let Err(cause) = lease.run_destructors(None, is_unwanted) {
             lease.report_lost(&cause);
@@ -93,7 +110,7 @@ impl Sweeper {
     }
 
     fn has_work(&self) -> bool {
-        let slot = &self.runtime.pool.slots[self.index];
+        let slot = &self.slot;
         // In this order: the sweeper takes the slot before it takes an object.
         let is_pending = !slot.drops.pending.is_empty();
         match slot.holder() {
@@ -136,7 +153,7 @@ impl Sweepers {
     }
 }
 
-impl Lease {
+impl Lease<'_> {
     fn run_destructors(
         &mut self,
         outer: Option<&Watch>,
@@ -159,7 +176,10 @@ impl Lease {
         if slot.drops.pending.is_empty() {
             return Ok(());
         }
-        let (start, timeout) = (Instant::now(), runtime.sandbox.settings.timeout);
+        let (start, timeout) = (
+            Instant::now(),
+            runtime.settings.timeout.into_iter().chain(self.ticket.time_left()).min(),
+        );
         let has_time = || timeout.is_none_or(|timeout| start.elapsed() < timeout / 4);
         let done = self.run_destructors(outer, has_time);
         runtime.counters.add_time_queued(start.elapsed());
@@ -181,7 +201,7 @@ impl Lease {
 
     /// There may be no later call to fail with it.
     fn report_lost(&self, cause: &Cause) {
-        let name = self.owner().sandbox.settings.name;
+        let name = &*self.owner().settings.name;
         let fault = cause.clone().at(name, None);
         tracing::warn!(target: "sandgate", sandbox = name, kind = ?fault.kind(), %fault, "destructor faulted");
     }

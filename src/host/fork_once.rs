@@ -4,8 +4,7 @@ use sandgate_backend_process::{Options, Origin};
 use sandgate_core::fault::{Cause, Fault, FaultKind, FunctionName, Outcome};
 use sandgate_core::guest::{Entry, in_guest};
 use sandgate_core::host::RefusalLog;
-use sandgate_core::policy::Grants;
-use sandgate_core::policy::Switches;
+use sandgate_core::policy::{Grants, List, Switches};
 use sandgate_core::protocol::{CallFlags, ToHost};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -44,7 +43,8 @@ pub fn fork_once<R: Serialize + DeserializeOwned, F: FnOnce() -> R>(
 /// It has no pool and serves no upcall. Returns the reply's bytes.
 fn call_in_fork(entry: Entry, caller: &mut impl Caller) -> Outcome<Vec<u8>> {
     let switches = Switches::NETWORK | Switches::LINKS | Switches::JIT;
-    let grants = Grants { write: &["/"], switches, environment: &["*"], ..Grants::NONE };
+    let (write, environment) = (List::Constant(&["/"]), List::Constant(&["*"]));
+    let grants = Grants { write, switches, environment, ..Grants::NONE };
     let refusals = RefusalLog::new(NAME, explains_refusals());
     let config =
         backends::config(&Settings { grants, ..Settings::new(NAME) }, ONE_CALL_FORK, &refusals)?;

@@ -3,6 +3,7 @@
 //! The request and the reply pass through as bytes, and that caller validates the reply.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use sandgate_core::fault::Outcome;
 use sandgate_core::protocol::cursor::{Reader, Writer};
@@ -49,7 +50,7 @@ pub struct Forwarder<R> {
 pub struct UnreadReply {
     pub handles: VecDeque<OwnedToken>,
     /// The slot and epoch of the guest that replied.
-    replier: Option<(&'static Slot, u64)>,
+    replier: Option<(Arc<Slot>, u64)>,
 }
 
 impl UnreadReply {
@@ -68,7 +69,10 @@ impl<R: RemoteCaller> Forwarder<R> {
         outer: Option<&Watch>,
     ) -> Outcome<(R::Reply, UnreadReply)> {
         let (reply, handles) = call_on(lease, function, self, outer)?;
-        Ok((reply, UnreadReply { handles, replier: Some((lease.slot(), lease.slot().epoch())) }))
+        Ok((
+            reply,
+            UnreadReply { handles, replier: Some((lease.slot().share(), lease.slot().epoch())) },
+        ))
     }
 }
 

@@ -12,12 +12,24 @@ pub struct Function {
     pub capabilities: usize,
     /// Whether its codec validates replies.
     pub validates: bool,
+    pub placement: Placement,
+}
+
+/// What decides a function's sandbox.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Placement {
+    /// An expression.
+    Named,
+    /// One of its arguments.
+    Argument,
+    /// Its handles, and without any an expression.
+    Handles,
 }
 
 impl Function {
     #[inline]
     pub const fn new(name: FunctionName, entry: Entry) -> Self {
-        Self { name, entry, capabilities: 0, validates: true }
+        Self { name, entry, capabilities: 0, validates: true, placement: Placement::Named }
     }
 }
 

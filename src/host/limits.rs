@@ -8,16 +8,7 @@ use sandgate_core::fault::{Cause, Outcome};
 
 use super::Lease;
 use crate::backends::RunningGuest;
-use crate::pool::Watch;
-
-/// Links a call to the outer one until it ends, also when a callback panics.
-struct Linked<'a>(&'a Watch, Option<&'static Watch>);
-
-impl Drop for Linked<'_> {
-    fn drop(&mut self) {
-        self.0.set_inner(self.1);
-    }
-}
+use crate::pool::{FIRST_MAINTENANCE, Watch};
 
 /// Times a guest by the clock, unless its backend keeps count.
 struct Stopwatch(Option<Instant>);
@@ -47,30 +38,40 @@ pub fn watch<T>(
     outer: Option<&Watch>,
     work: impl FnOnce(&mut Lease) -> Outcome<T>,
 ) -> Outcome<T> {
-    let (watch, settings) = (&lease.slot().watch, &lease.owner().settings);
+    let (watch, runtime) = (&lease.slot().watch, lease.owner());
+    let settings = &runtime.settings;
     let stopwatch = settings.memory_limit.map(|_| Stopwatch::start(lease.guest()));
-    watch.begin(call, settings)?;
-    let link = outer.map(|outer| Linked(outer, outer.set_inner(Some(watch))));
+    // Each step of the host's own work has a whole deadline.
+    let deadline = lease
+        .ticket
+        .deadline
+        .or_else(|| settings.deadline.and_then(|it| Instant::now().checked_add(it)));
+    watch.begin(call, deadline, settings)?;
+    let link = outer.map(|outer| outer.link(watch));
     let done = work(lease);
     drop(link);
     match (watch.end(), done) {
-        // What the guest wrote to stderr, and was refused, still helps.
-        (Some(stop_cause), Err(cause)) => {
-            Err(Box::new(Cause { stderr: cause.stderr, refusals: cause.refusals, ..*stop_cause }))
-        }
+        (stop_cause, Err(cause)) => Err(explain(stop_cause, cause)),
         (Some(stop_cause), Ok(_)) => Err(stop_cause),
         (None, Ok(value)) => {
             let took = stopwatch.map(|stopwatch| stopwatch.read(lease.guest()));
-            watch.check_memory(took, settings).map_or(Ok(value), Err)
+            watch.check_memory(took, runtime).map_or(Ok(value), Err)
         }
-        (None, Err(cause)) => Err(cause),
     }
+}
+
+/// A backend knows only that its guest was stopped, and not why.
+#[cold]
+pub fn explain(stop_cause: Option<Box<Cause>>, cause: Box<Cause>) -> Box<Cause> {
+    let Some(stop_cause) = stop_cause else { return cause };
+    // What the guest wrote to stderr, and was refused, still helps.
+    Box::new(Cause { stderr: cause.stderr, refusals: cause.refusals, ..*stop_cause })
 }
 
 /// A number for work of the host's own. Calls are numbered below these, so that the watchdog can
 /// tell such work from the calls around it.
 pub fn maintenance_number() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1 << 62);
+    static NEXT: AtomicU64 = AtomicU64::new(FIRST_MAINTENANCE);
     NEXT.fetch_add(1, Relaxed)
 }
 
@@ -85,7 +86,7 @@ pub fn between_calls<T>(
     let value = if outer.is_some() || lease.guest().has_limits {
         watch(lease, maintenance_number(), outer, |lease| step(lease.guest()))
     } else {
-        step(lease.guest())
+        step(lease.guest()).map_err(|cause| explain(lease.slot().watch.end(), cause))
     }?;
     lease.must_discard = false;
     Ok(value)

@@ -4,6 +4,8 @@
 //! during it `upcalls` serves the guest's requests.
 
 mod sandbox;
+mod roster;
+mod source;
 mod runtime;
 mod function;
 #[allow(unsafe_code)] // reads and fills a link section
@@ -19,18 +21,24 @@ mod destructors;
 mod setups;
 mod snapshots;
 mod spares;
+mod starting;
+mod idle;
+mod sessions;
 mod forward;
 mod nested;
 #[cfg(feature = "async")]
 pub mod future;
 mod fork_once;
 
-pub use call::call;
+pub use call::{call, report_fault};
 #[cfg(feature = "async")]
-pub use call::report_fault;
+pub use capabilities::home_elsewhere;
 pub use fork_once::fork_once;
-pub use function::{Function, offset_of};
+pub use function::{Function, Placement, offset_of};
+pub use roster::Roster;
+use runtime::OwnedRuntime;
 pub use runtime::Runtime;
-pub use sandbox::Sandbox;
+pub use sandbox::{OWN_SANDBOX, Sandbox};
+pub use sessions::OpenSession;
 
-type Lease = crate::pool::Lease<Runtime>;
+type Lease<'a> = crate::pool::Lease<'a, Runtime>;

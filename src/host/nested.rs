@@ -4,6 +4,7 @@
 //! capabilities are the host's to check: a guest can pass on only what it holds.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::os::fork;
@@ -13,8 +14,10 @@ use sandgate_core::protocol::{Mailbox, Payload, ToGuest, ToHost};
 
 use super::call::{acquire, report_fault};
 use super::forward::{Forwarder, HeldCapability, RemoteCaller, UnreadReply};
+use super::registry::{self, Listing};
 use super::upcalls::{ActiveCall, serve_requests};
-use super::{Function, Lease, Sandbox, registry};
+use super::{Function, Lease, Placement, Runtime};
+use crate::pool::Ticket;
 use crate::settings::Threat;
 use crate::settings::environment::codec_flag;
 use crate::values::{Capability, Grant, GrantKind, HandleLocation, OwnedToken};
@@ -24,7 +27,7 @@ use crate::values::{Capability, Grant, GrantKind, HandleLocation, OwnedToken};
 pub struct NestedCalls {
     pub last: UnreadReply,
     /// The function that the guest has asked about since, and the sandbox that it was told.
-    located: Option<(usize, &'static Sandbox)>,
+    located: Option<(usize, Arc<Runtime>)>,
 }
 
 impl NestedCalls {
@@ -35,16 +38,18 @@ impl NestedCalls {
         function: usize,
         answer_at: usize,
     ) -> Outcome<ToGuest> {
-        let sandbox = (registry::find(function)?.sandbox)();
-        self.located =
-            (!std::ptr::eq(lease.owner().sandbox, sandbox)).then_some((function, sandbox));
-        if self.located.is_none() {
+        self.located = None;
+        let Some(sandbox) = find_callee(lease, &registry::find(function)?, answer_at)? else {
+            return Ok(ToGuest::Continue);
+        };
+        if Arc::ptr_eq(&lease.owner().source, &sandbox.source) {
             return Ok(ToGuest::RunsHere);
         }
+        self.located = Some((function, Arc::clone(&sandbox)));
         // A sandbox with an invalid codec cannot start, and the call will say so.
         let flags = codec_flag(&sandbox.settings).unwrap_or_default();
         let mut writer = lease.guest().mailbox.writer(answer_at);
-        serde_fast::encode(&(sandbox.settings.name, flags.bits()), &mut writer)?;
+        serde_fast::encode(&(&sandbox.settings.name, flags.bits()), &mut writer)?;
         Ok(ToGuest::RunsElsewhere(writer.payload()))
     }
 
@@ -58,8 +63,12 @@ impl NestedCalls {
     ) -> Outcome<ToGuest> {
         let listing = registry::find(number)?;
         // The guest has encoded for the sandbox that it was told, and `in` might now give another.
-        let told = self.located.filter(|(located, _)| *located == number);
-        let callee = told.map_or_else(listing.sandbox, |(_, sandbox)| sandbox);
+        let told = self.located.take().filter(|(located, _)| *located == number);
+        let callee = &match (told, listing.function.placement) {
+            (Some((_, sandbox)), _) => sandbox,
+            (None, Placement::Argument) => return Err(Cause::bad_reply("a call in no sandbox")),
+            (None, _) => (listing.sandbox)().runtime().share(),
+        };
         let (function, generation) = (&listing.function, fork::generation());
         *self = Self::default();
 
@@ -89,17 +98,42 @@ impl NestedCalls {
             Err(cause) => {
                 lease.guest().imports.extend(moved);
                 let mut writer = lease.guest().mailbox.writer(request.offset);
-                serde_fast::encode(&report_fault(callee, function, cause), &mut writer)?;
+                serde_fast::encode(
+                    &report_fault(callee, Some(&function.name), cause),
+                    &mut writer,
+                )?;
                 Ok(ToGuest::NestedFailed(writer.payload()))
             }
         }
     }
 }
 
-fn check_permission(caller: &Sandbox, callee: &Sandbox, function: &Function) -> Outcome<()> {
-    let Sandbox { settings, callees, .. } = caller;
+/// The sandbox of a function that a guest asks about. Where an argument decides that, the guest has
+/// put a word at `hint_at`: the sandbox's identity, or the number of the handle.
+fn find_callee(
+    lease: &mut Lease,
+    listing: &Listing,
+    hint_at: usize,
+) -> Outcome<Option<Arc<Runtime>>> {
+    let (source, guest) = (&lease.owner().source, lease.guest());
+    let hint =
+        || guest.mailbox.reader(Payload { offset: hint_at, len: size_of::<usize>() })?.word();
+    Ok(match listing.function.placement {
+        Placement::Named => Some((listing.sandbox)().runtime().share()),
+        Placement::Argument => {
+            let identity = hint()? as u64;
+            source.callees().find(|callee| callee.identity == identity).and_then(|it| it.root())
+        }
+        Placement::Handles => {
+            guest.imports.get(&hint()?).and_then(|it| Runtime::of(&it.token.home))
+        }
+    })
+}
+
+fn check_permission(caller: &Runtime, callee: &Runtime, function: &Function) -> Outcome<()> {
+    let (settings, mut callees) = (&caller.settings, caller.source.callees());
     let is_family = settings.family.is_some() && settings.family == callee.settings.family;
-    if !is_family && !callees.iter().any(|allowed| std::ptr::eq(*allowed, callee)) {
+    if !is_family && !callees.any(|allowed| Arc::ptr_eq(allowed, &callee.source.roster)) {
         let text =
             format!("sandbox {:?} may not call this one; list it in allow_calls", settings.name);
         return Err(Cause::new(FaultKind::Denied, text));
@@ -113,8 +147,8 @@ fn check_permission(caller: &Sandbox, callee: &Sandbox, function: &Function) -> 
 }
 
 /// The guest that makes a nested call.
-struct OuterGuest<'a> {
-    lease: RefCell<&'a mut Lease>,
+struct OuterGuest<'a, 'runtime> {
+    lease: RefCell<&'a mut Lease<'runtime>>,
     call: &'a ActiveCall<'a>,
     request: Payload,
     /// How many grants start the request.
@@ -125,15 +159,15 @@ struct OuterGuest<'a> {
     failure: Cell<Option<Box<Cause>>>,
 }
 
-impl OuterGuest<'_> {
+impl OuterGuest<'_, '_> {
     fn forward(
         &mut self,
-        callee: &'static Sandbox,
+        callee: &Runtime,
         function: &Function,
     ) -> Outcome<(Payload, UnreadReply)> {
         let lease = self.lease.get_mut();
-        check_permission(lease.owner().sandbox, callee, function)?;
-        let watch = self.call.is_watched.then_some(&lease.slot().watch);
+        check_permission(lease.owner(), callee, function)?;
+        let (watch, ticket) = (&lease.slot().watch, Ticket::issue(callee)?);
         let mut capabilities = Vec::new();
         for position in 0..self.grants {
             let mut reader = self.lease.get_mut().guest().mailbox.reader(self.request)?;
@@ -143,20 +177,21 @@ impl OuterGuest<'_> {
         }
 
         let mut forwarder = Forwarder { remote: self, capabilities };
-        let acquire = || acquire(callee, function, &forwarder, watch);
+        let acquire = || acquire(callee, ticket, function, &forwarder, Some(watch));
         // Time in the inner sandbox's queue is not the outer guest's either.
-        let mut inner = watch.map_or_else(acquire, |watch| watch.pause(acquire))?;
-        forwarder.call_on(&mut inner, function, watch)
+        let mut inner = watch.pause(acquire)?;
+        forwarder.call_on(&mut inner, function, Some(watch))
     }
 
     /// The capability that a grant asks for, if the guest holds it.
     fn find_capability(&mut self, Grant { kind, id, .. }: Grant) -> Outcome<HeldCapability> {
-        let sandbox = self.lease.get_mut().owner().sandbox;
+        let sandbox = &*self.lease.get_mut().owner().source.roster;
         let guest = self.lease.get_mut().guest();
         let held = match kind {
             GrantKind::Callback => Some(HeldCapability::Callback),
             GrantKind::Handle | GrantKind::MovedHandle => {
-                let location = guest.imports.get(&id).map(|handle| HandleLocation::Host(handle.0));
+                let location =
+                    guest.imports.get(&id).map(|handle| HandleLocation::Host(handle.token.clone()));
                 let is_moved = kind == GrantKind::MovedHandle;
                 if is_moved {
                     self.moved.extend(guest.imports.remove_entry(&id));
@@ -184,7 +219,7 @@ impl OuterGuest<'_> {
     }
 }
 
-impl RemoteCaller for &mut OuterGuest<'_> {
+impl RemoteCaller for &mut OuterGuest<'_, '_> {
     type Reply = Payload;
 
     fn copy_request(&mut self, to: &mut Writer<'_>) -> Outcome<()> {

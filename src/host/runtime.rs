@@ -1,41 +1,87 @@
-//! A sandbox's state in one process: its backend, its pool and its counts.
+//! A sandbox's state in one process: its pool, and the life of the guests in it.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
+use std::sync::{Arc, Mutex, Weak};
 
+use once_cell::race::OnceBox;
 use sandgate_core::fault::Outcome;
-use sandgate_core::host::RefusalLog;
 use sandgate_core::os::{fork, lock};
 
-use super::setups::Setups;
-use super::snapshots::Snapshots;
+use super::idle::IdleTimer;
+use super::sessions::SessionState;
+use super::source::GuestSource;
 use super::spares::Spares;
 use super::{Lease, Sandbox};
-use crate::backends::{self, ActiveBackend, RunningGuest, Spawn};
-use crate::pool::{Counters, Pool, PoolOwner, SlotChoice};
+use crate::backends::ActiveBackend;
+use crate::pool::{Counters, LeaseOwner, Pool, PoolOwner, SlotChoice, Ticket};
 use crate::settings::Settings;
-use crate::settings::environment::explains_refusals;
 
-/// A sandbox has one for its calls. Its spares and its snapshots are made in others, on the side.
+/// A sandbox has one for its calls, and each session has one. Its spares and its snapshots are made
+/// in others, on the side.
 pub struct Runtime {
-    pub sandbox: &'static Sandbox,
-    /// The sandbox's, unless this one is on the side.
+    this: Weak<Self>,
     pub settings: Settings,
     pub pool: Pool,
     pub source: Arc<GuestSource>,
     pub(super) spares: Spares,
+    /// Where fresh guests wait between sessions.
+    pub(super) shelf: OnceBox<Arc<Self>>,
+    pub session: Option<SessionState>,
+    pub(super) idle: IdleTimer,
+    #[cfg(feature = "async")]
+    pub(super) threads: Arc<super::future::ThreadPool>,
     /// The process that it belongs to.
     pub generation: u64,
-    pub counters: Counters,
+    /// A session's are its sandbox's.
+    pub counters: Arc<Counters>,
+    owners: AtomicUsize,
+    pub(super) is_closed: AtomicBool,
 }
 
-/// What goes into each of a sandbox's guests.
-pub struct GuestSource {
-    backend: Mutex<Option<Arc<ActiveBackend>>>,
-    pub(super) snapshots: Snapshots,
-    pub(super) setups: Setups,
-    pub refusals: Arc<RefusalLog>,
+/// Keeps a runtime open. Handles and background threads have only an `Arc`, which does not.
+pub struct OwnedRuntime(Arc<Runtime>);
+
+impl OwnedRuntime {
+    /// Lists a runtime that is to serve calls.
+    pub(super) fn open(runtime: Arc<Runtime>) -> Self {
+        runtime.source.roster.add(&runtime);
+        runtime.keep_open()
+    }
+}
+
+impl Deref for OwnedRuntime {
+    type Target = Runtime;
+
+    #[inline(always)]
+    fn deref(&self) -> &Runtime {
+        &self.0
+    }
+}
+
+impl Drop for OwnedRuntime {
+    fn drop(&mut self) {
+        if self.generation == fork::generation() && self.owners.fetch_sub(1, SeqCst) == 1 {
+            self.close();
+        }
+    }
+}
+
+/// A pool of one slot that serves as a lock. Unlike a mutex, its queue sees deadlocks. It exists
+/// only while it is in use, since it refers to the [`GuestSource`] that has it.
+#[derive(Default)]
+pub(super) struct SideRoom(Mutex<Weak<Runtime>>);
+
+impl SideRoom {
+    /// No timeout or deadline applies in it.
+    pub fn open(&self, beside: &Runtime) -> Arc<Runtime> {
+        let mut room = lock(&self.0);
+        let runtime = room.upgrade().unwrap_or_else(|| {
+            beside.on_the_side(1, |it| Settings { timeout: None, deadline: None, ..it })
+        });
+        *room = Arc::downgrade(&runtime);
+        runtime
+    }
 }
 
 impl PoolOwner for Runtime {
@@ -44,7 +90,7 @@ impl PoolOwner for Runtime {
         &self.pool
     }
 
-    #[inline]
+    #[inline(always)]
     fn settings(&self) -> &Settings {
         &self.settings
     }
@@ -53,6 +99,12 @@ impl PoolOwner for Runtime {
         &self.counters
     }
 
+    fn call_was_left_behind(&self) {
+        self.session.as_ref().inspect(|session| session.release());
+    }
+}
+
+impl LeaseOwner for Runtime {
     fn replace_guest(lease: &mut Lease) -> bool {
         lease.retire_for_spare()
     }
@@ -60,77 +112,101 @@ impl PoolOwner for Runtime {
 
 impl Runtime {
     /// `parent` is the state that a forked child has inherited.
-    pub fn new(sandbox: &'static Sandbox, parent: Option<&Self>) -> Self {
-        let source = GuestSource {
-            backend: Mutex::default(),
-            snapshots: Snapshots::new(parent.map(|parent| &parent.source.snapshots)),
-            setups: Setups::new(parent.map(|parent| &parent.source.setups)),
-            refusals: RefusalLog::new(sandbox.settings.name, explains_refusals()),
-        };
-        Self::with(sandbox, sandbox.settings, Arc::new(source))
+    pub fn open(sandbox: &Sandbox, parent: Option<&Self>) -> OwnedRuntime {
+        let source = Arc::new(GuestSource::new(sandbox, parent.map(|parent| &*parent.source)));
+        OwnedRuntime::open(Self::with(sandbox.settings.clone(), source, None))
     }
 
     /// One with `instances` slots of its own, which no caller waits for.
-    pub(super) fn on_the_side(&self, instances: usize, timeout: Option<Duration>) -> Box<Self> {
-        let settings = Settings { instances, spares: 0, timeout, ..self.sandbox.settings };
-        Box::new(Self::with(self.sandbox, settings, Arc::clone(&self.source)))
+    pub(super) fn on_the_side(
+        &self,
+        instances: usize,
+        adjust: impl FnOnce(Settings) -> Settings,
+    ) -> Arc<Self> {
+        let own = self.source.settings.clone();
+        let settings = Settings { instances, spares: 0, idle_timeout: None, expires: None, ..own };
+        Self::with(adjust(settings), Arc::clone(&self.source), None)
     }
 
-    fn with(sandbox: &'static Sandbox, settings: Settings, source: Arc<GuestSource>) -> Self {
-        let (pool, generation) = (Pool::new(settings.instances), fork::generation());
-        let (spares, counters) = Default::default();
-        Self { sandbox, settings, pool, source, spares, generation, counters }
+    pub(super) fn with(
+        settings: Settings,
+        source: Arc<GuestSource>,
+        session: Option<SessionState>,
+    ) -> Arc<Self> {
+        let (spares, shelf, idle, owners, is_closed) = Default::default();
+        Arc::new_cyclic(|this: &Weak<Self>| Self {
+            this: this.clone(),
+            pool: Pool::new(settings.instances, this.clone()),
+            settings,
+            source,
+            spares,
+            shelf,
+            counters: session.as_ref().map_or_else(Arc::default, |it| it.parent.counters.clone()),
+            session,
+            idle,
+            #[cfg(feature = "async")]
+            threads: Arc::default(),
+            generation: fork::generation(),
+            owners,
+            is_closed,
+        })
     }
 
-    /// Takes a slot, and waits for one if need be.
-    pub(super) fn acquire(&'static self, wanted: SlotChoice) -> Outcome<Lease> {
-        Lease::acquire(self, wanted, None)
+    pub fn share(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a runtime is only reached through its `Arc`")
     }
 
-    /// Starts a guest with `spawn`, and the backend first if need be.
-    pub(super) fn start_guest(&self, spawn: Spawn) -> Outcome<RunningGuest> {
-        let (sandbox, source) = (self.sandbox, &self.source);
-        let mut slot = lock(&source.backend);
-        let (active, guest) = match slot.clone() {
-            Some(active) => {
-                drop(slot);
-                let guest = spawn(&*active.backend)?;
-                (active, guest)
-            }
-            None => {
-                let (active, first) = backends::start(
-                    &sandbox.settings,
-                    sandbox.identity(),
-                    &source.refusals,
-                    spawn,
-                )?;
-                (Arc::clone(slot.insert(Arc::new(active))), first)
-            }
-        };
-        Ok(RunningGuest::new(active, guest, &sandbox.settings))
+    /// The caller must have borrowed it from an owner.
+    pub(super) fn keep_open(&self) -> OwnedRuntime {
+        self.owners.fetch_add(1, SeqCst);
+        OwnedRuntime(self.share())
     }
 
-    pub(super) fn is_started(&self) -> bool {
-        lock(&self.source.backend).is_some()
+    /// The sandbox's own, if this is a session's.
+    #[inline]
+    pub fn root(&self) -> &Self {
+        self.session.as_ref().map_or(self, |session| &session.parent)
     }
 
-    pub fn started(&'static self) -> Outcome<Arc<ActiveBackend>> {
-        let running = lock(&self.source.backend).clone();
-        running.map_or_else(
+    /// Takes a slot for the host's own work, and waits for one if need be.
+    pub(super) fn acquire(&self, wanted: SlotChoice) -> Outcome<Lease<'_>> {
+        Lease::acquire(self, wanted, Ticket::OWN_WORK, None)
+    }
+
+    pub fn started(&self) -> Outcome<Arc<ActiveBackend>> {
+        self.source.backend().map_or_else(
             || Ok(Arc::clone(&self.acquire(SlotChoice::Any)?.ready_guest(None)?.backend)),
             Ok,
         )
     }
 
-    pub fn warm_up(&'static self) -> Outcome<()> {
+    pub fn warm_up(&self) -> Outcome<()> {
         (0..self.pool.slots.len()).try_for_each(|index| {
             self.acquire(SlotChoice::Slot(index))?.ready_guest(None).map(drop)
         })?;
         self.spare_runtime().map_or(Ok(()), Self::warm_up)
     }
 
-    pub fn reset(&'static self) {
+    /// Ends its running and queued calls, and those of its sessions.
+    pub fn cancel(&self) {
+        self.pool.cancel();
+        if self.session.is_none() {
+            self.source.roster.sessions().for_each(|session| session.pool.cancel());
+        }
+    }
+
+    pub fn reset(&self) {
+        if self.session.is_some() {
+            return self.reset_slots();
+        }
         self.discard_spares();
+        self.source.left_starts.abandon();
+        self.reset_slots();
+        self.shelf.get().inspect(|shelf| shelf.reset_slots());
+        self.refill_spares();
+    }
+
+    fn reset_slots(&self) {
         for (index, slot) in self.pool.slots.iter().enumerate() {
             match Lease::try_acquire(self, index) {
                 Some(mut lease) => {
@@ -140,19 +216,24 @@ impl Runtime {
                 None => slot.mark_for_reset(),
             }
         }
-        self.refill_spares();
     }
 
-    pub fn shutdown(&'static self) {
-        *lock(&self.source.backend) = None;
+    pub fn shutdown(&self) {
+        if self.session.is_some() {
+            return self.give_instance_back();
+        }
+        self.source.left_starts.abandon();
+        self.source.release_backend(|_| true);
+        self.source.roster.sessions().for_each(|session| session.give_instance_back());
         self.end_guests();
+        self.shelf.get().inspect(|shelf| shelf.end_guests());
         self.end_spares();
         self.source.snapshots.release();
         // A call that was running may have started the backend again, for a guest that has now ended.
-        lock(&self.source.backend).take_if(|active| Arc::strong_count(active) == 1);
+        self.source.release_backend(|active| Arc::strong_count(active) == 1);
     }
 
-    pub(super) fn end_guests(&'static self) {
+    pub(super) fn end_guests(&self) {
         self.pool.started.store(0, Relaxed);
         for (index, slot) in self.pool.slots.iter().enumerate() {
             match self.acquire(SlotChoice::Slot(index)) {
@@ -164,5 +245,17 @@ impl Runtime {
                 Err(_) => slot.mark_for_reset(),
             }
         }
+    }
+
+    /// Only calls that came by a handle, or whose futures have gone, can be left by now.
+    fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+        self.pool.cancel();
+        self.shutdown();
+        #[cfg(feature = "async")]
+        self.threads.close();
+        self.source.roster.remove(self, || {
+            self.counters.calls_of_sessions.fetch_add(self.pool.calls(), Relaxed);
+        });
     }
 }

@@ -8,8 +8,9 @@ use once_cell::race::OnceBox;
 use sandgate_core::fault::Outcome;
 
 use super::call::maintenance_call;
+use super::runtime::SideRoom;
 use super::{Function, Lease, Runtime};
-use crate::pool::{Pool, SlotChoice, Watch};
+use crate::pool::{SlotChoice, Watch};
 
 struct SetupCall {
     /// Later ones have higher numbers.
@@ -23,15 +24,14 @@ struct SetupCall {
 pub struct Setups {
     /// Those that have succeeded. The list only grows and has no lock, so a fork finds it whole.
     first: Arc<OnceBox<SetupCall>>,
-    /// A pool of one slot serves as the lock. Unlike a mutex, its queue sees deadlocks.
-    right_to_add: Pool,
+    right_to_add: SideRoom,
 }
 
 impl Setups {
     /// A forked child's guests run the setups of its `parent` too.
     pub fn new(parent: Option<&Self>) -> Self {
         let first = parent.map_or_else(Arc::default, |parent| Arc::clone(&parent.first));
-        Self { first, right_to_add: Pool::new(1) }
+        Self { first, right_to_add: SideRoom::default() }
     }
 
     fn all(&self) -> impl Iterator<Item = &SetupCall> {
@@ -60,11 +60,12 @@ impl SetupCall {
 impl Runtime {
     /// Runs a request in every guest that exists, or in a first one. No other thread learns of it
     /// until it has succeeded in all of them.
-    pub fn add_setup(&'static self, function: Function, request: Vec<u8>) -> Outcome<()> {
+    pub fn add_setup(&self, function: Function, request: Vec<u8>) -> Outcome<()> {
         static NUMBERS: AtomicU64 = AtomicU64::new(1);
         let (setups, slots) = (&self.source.setups, &self.pool.slots);
         (0..slots.len()).try_for_each(|index| self.pool.refuse_reentry(SlotChoice::Slot(index)))?;
-        let _right = setups.right_to_add.hold(self)?;
+        let room = setups.right_to_add.open(self);
+        let _right = room.acquire(SlotChoice::Slot(0))?;
         let number = NUMBERS.fetch_add(1, Relaxed);
         let setup = SetupCall { number, function, request, next: OnceBox::new() };
         for index in 0..slots.len() {
@@ -78,6 +79,7 @@ impl Runtime {
         assert!(end.set(Box::new(setup)).is_ok(), "only the holder of the right adds to the list");
         // For the guests that have started meanwhile.
         self.slots_and_spares().for_each(|slot| slot.request_maintenance());
+        self.source.roster.sessions().for_each(|it| it.pool.slots[0].request_maintenance());
         self.refill_spares();
         Ok(())
     }

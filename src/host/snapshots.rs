@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwapOption;
-use once_cell::race::OnceBox;
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::host::{Template, snapshot};
 use sandgate_core::os::lock;
@@ -17,9 +16,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::call::{empty_call, encoded_call};
+use super::runtime::SideRoom;
 use super::{Function, Lease, Runtime};
 use crate::backends::{ActiveBackend, RunningGuest};
-use crate::pool::{SlotChoice, Watch};
+use crate::pool::{SlotChoice, Ticket, Watch};
 use crate::values::codec::Configured;
 use crate::values::{Receiver, ReturnValue, ViaSerde};
 
@@ -51,15 +51,15 @@ pub struct Snapshots {
     /// The last that has succeeded. It has no lock, so a fork finds it whole.
     call: ArcSwapOption<SnapshotCall>,
     state: Mutex<Option<KeptState>>,
-    /// Has one slot, in which those calls run with no timeout.
-    workshop: OnceBox<Runtime>,
+    /// Where those calls run. Its slot is also the right to change the snapshot.
+    workshop: SideRoom,
 }
 
 impl Snapshots {
     /// A forked child's guests start from the snapshot of its `parent` too.
     pub fn new(parent: Option<&Self>) -> Self {
         let call = parent.and_then(|parent| parent.call.load_full()).into();
-        Self { call, state: Mutex::default(), workshop: OnceBox::new() }
+        Self { call, state: Mutex::default(), workshop: SideRoom::default() }
     }
 
     /// The number of the one in force, or 0.
@@ -117,7 +117,7 @@ impl SharedTemplate {
     fn spawn(&self, runtime: &Runtime) -> Outcome<Option<RunningGuest>> {
         Ok(self.template.spawn()?.map(|new| {
             let backend = Arc::clone(&self.backend);
-            let mut guest = RunningGuest::new(backend, new, &runtime.sandbox.settings);
+            let mut guest = RunningGuest::new(backend, new, &runtime.settings);
             guest.snapshot = self.number;
             guest
         }))
@@ -132,7 +132,9 @@ impl SnapshotCall {
         outer: Option<&Watch>,
         read: fn(&mut Receiver<'_>) -> Outcome<R>,
     ) -> Outcome<R> {
-        workshop.install(workshop.owner().start_guest(|backend| backend.spawn_for_snapshot())?)?;
+        workshop.install(
+            workshop.owner().source.start_guest(|backend| backend.spawn_for_snapshot())?,
+        )?;
         encoded_call(workshop, outer, &self.function, &self.request, read)
     }
 
@@ -171,20 +173,16 @@ impl SnapshotCall {
 }
 
 impl Runtime {
-    /// Also the right to change the snapshot. Unlike a mutex, a pool's queue sees deadlocks.
-    fn enter_workshop(&'static self, outer: Option<&Watch>) -> Outcome<Lease> {
-        let workshop = self.source.snapshots.workshop.get_or_init(|| self.on_the_side(1, None));
-        Lease::acquire(workshop, SlotChoice::Slot(0), outer)
-    }
-
     /// Runs a request in a guest of its own, and has all later guests start from what it leaves.
     pub fn take_snapshot<R: Serialize + DeserializeOwned>(
-        &'static self,
+        &self,
         function: Function,
         request: Vec<u8>,
     ) -> Outcome<R> {
         static NUMBERS: AtomicU64 = AtomicU64::new(1);
-        let (snapshots, mut workshop) = (&self.source.snapshots, self.enter_workshop(None)?);
+        let snapshots = &self.source.snapshots;
+        let room = snapshots.workshop.open(self);
+        let mut workshop = room.acquire(SlotChoice::Slot(0))?;
         let number = NUMBERS.fetch_add(1, Relaxed);
         let call = SnapshotCall { number, function, request, check: refuse_err::<R> };
         let done = call.run_first(&mut workshop);
@@ -199,16 +197,26 @@ impl Runtime {
         Ok(result)
     }
 
+    /// Like [`Self::fresh_guest`], if that needs no program loaded and no function run.
+    pub(super) fn forked_guest(&self) -> Outcome<Option<RunningGuest>> {
+        match self.source.snapshots.number() {
+            0 if self.source.has_fork_server() => self.fresh_guest(None).map(Some),
+            0 => Ok(None),
+            _ => self.source.snapshots.spawn(self),
+        }
+    }
+
     /// A guest that starts from the snapshot, if there is one. It has run no `setup`.
-    pub(super) fn fresh_guest(&'static self, outer: Option<&Watch>) -> Outcome<RunningGuest> {
+    pub(super) fn fresh_guest(&self, outer: Option<&Watch>) -> Outcome<RunningGuest> {
         let snapshots = &self.source.snapshots;
         if snapshots.number() == 0 {
-            return self.start_guest(|backend| backend.spawn());
+            return self.source.start_guest(|backend| backend.spawn());
         }
         if let Some(guest) = snapshots.spawn(self)? {
             return Ok(guest);
         }
-        let mut workshop = self.enter_workshop(outer)?;
+        let room = snapshots.workshop.open(self);
+        let mut workshop = Lease::acquire(&*room, SlotChoice::Slot(0), Ticket::OWN_WORK, outer)?;
         // Another thread may have made it meanwhile.
         if let Some(guest) = snapshots.spawn(self)? {
             return Ok(guest);

@@ -4,18 +4,18 @@
 //! it to the thread to make a fresh guest of what it has put there.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use once_cell::race::OnceBox;
 use sandgate_core::os::{lock, threads};
 
 use super::call::empty_call;
 use super::{Lease, Runtime};
-use crate::pool::{Slot, SlotChoice};
+use crate::pool::{Slot, SlotChoice, cancelled};
 
 #[derive(Default)]
 pub struct Spares {
-    runtime: OnceBox<Runtime>,
+    runtime: OnceBox<Arc<Runtime>>,
     refill: Mutex<Refill>,
     wake: Condvar,
 }
@@ -30,59 +30,62 @@ struct Refill {
 
 impl Runtime {
     /// Where the spares wait, if the sandbox has any.
-    pub(super) fn spare_runtime(&'static self) -> Option<&'static Self> {
-        let make = || self.on_the_side(self.settings.spares, self.settings.timeout);
-        (self.settings.spares != 0).then(|| self.spares.runtime.get_or_init(make))
+    pub(super) fn spare_runtime(&self) -> Option<&Self> {
+        let root = self.root();
+        let make = || root.on_the_side(root.settings.spares, |settings| settings).into();
+        (root.settings.spares != 0).then(|| &**root.spares.runtime.get_or_init(make))
     }
 
-    fn spare_slots(&'static self) -> impl Iterator<Item = &'static Slot> {
-        self.spare_runtime().into_iter().flat_map(|side| &side.pool.slots).map(|slot| &**slot)
+    fn spare_slots(&self) -> impl Iterator<Item = &Slot> {
+        self.spare_runtime().into_iter().flat_map(|side| side.pool.slots.iter())
     }
 
-    pub(super) fn slots_and_spares(&'static self) -> impl Iterator<Item = &'static Slot> {
-        self.pool.slots.iter().map(|slot| &**slot).chain(self.spare_slots())
+    pub(super) fn slots_and_spares(&self) -> impl Iterator<Item = &Slot> {
+        self.pool.slots.iter().chain(self.spare_slots())
     }
 
     /// Has the thread see to every spare that is not ready, if the sandbox has started.
-    pub(super) fn refill_spares(&'static self) {
-        let Some(side) = self.spare_runtime().filter(|_| self.is_started()) else { return };
-        let mut refill = lock(&self.spares.refill);
+    pub(super) fn refill_spares(&self) {
+        let Some(side) = self.spare_runtime().filter(|_| self.source.backend().is_some()) else {
+            return;
+        };
+        let (root, side) = (self.root(), side.share());
+        let mut refill = lock(&root.spares.refill);
         refill.is_due = true;
         if refill.has_thread {
             drop(refill);
-            return self.spares.wake.notify_all();
+            return root.spares.wake.notify_all();
         }
-        let shift = refill.shift;
-        match threads::spawn(c"sandgate spares", move || self.spares.keep_filled(side, shift)) {
+        let (shift, root) = (refill.shift, root.share());
+        match threads::spawn(c"sandgate spares", move || root.spares.keep_filled(&side, shift)) {
             Ok(_) => refill.has_thread = true,
             Err(error) => {
-                tracing::warn!(target: "sandgate", sandbox = self.settings.name, %error, "no spare made");
+                tracing::warn!(target: "sandgate", sandbox = &*self.settings.name, %error, "no spare made");
             }
         }
     }
 
     /// No caller gets one of those that exist. Their thread goes too, since it may have namespaces
     /// or a filter that the host has left behind.
-    pub(super) fn discard_spares(&'static self) {
+    pub(super) fn discard_spares(&self) {
         self.spares.dismiss_thread();
         self.spare_slots().for_each(Slot::mark_for_reset);
     }
 
     /// Ends them, and their thread.
-    pub(super) fn end_spares(&'static self) {
+    pub(super) fn end_spares(&self) {
         let Some(side) = self.spare_runtime() else { return };
         self.spares.dismiss_thread();
+        side.pool.stop_calls(&cancelled());
         side.end_guests();
     }
 
-    fn ready_spare(&'static self) -> Option<Lease> {
+    fn ready_spare(&self) -> Option<Lease<'_>> {
         let side = self.spare_runtime()?;
         let is_ready = |slot: &Slot| !slot.needs_maintenance.load(SeqCst);
         let candidates = side.pool.slots.iter().enumerate().filter(|(_, slot)| is_ready(slot));
         candidates.filter_map(|(index, _)| Lease::try_acquire(side, index)).find_map(|mut spare| {
-            // A thread that a `setup` has started may have taken it over the memory limit.
-            let is_stopped = spare.slot().watch.is_stopped();
-            if is_stopped || (spare.has_guest() && spare.guest().instance.is_overexposed()) {
+            if spare.is_unfit() {
                 spare.slot().mark_for_reset();
             }
             is_ready(spare.slot()).then_some(spare)
@@ -99,14 +102,14 @@ impl Spares {
         }
     }
 
-    fn keep_filled(&self, side: &'static Runtime, shift: u64) {
+    fn keep_filled(&self, side: &Runtime, shift: u64) {
         while self.wait_until_due(shift) {
             // Ending a used guest comes first, since it frees memory and is quick.
             self.for_each_unready(side, shift, |spare| spare.discard_if_due(None));
             self.for_each_unready(side, shift, |spare| {
                 // The caller that misses it starts its own, and so learns why that fails.
                 if let Err(cause) = spare.ready_guest(None).map(drop).and_then(|()| empty_call(spare)) {
-                    tracing::warn!(target: "sandgate", sandbox = side.settings.name, error = %cause, "no spare made");
+                    tracing::warn!(target: "sandgate", sandbox = &*side.settings.name, error = %cause, "no spare made");
                 }
             });
         }
@@ -120,7 +123,7 @@ impl Spares {
         refill.shift == shift && std::mem::take(&mut refill.is_due)
     }
 
-    fn for_each_unready(&self, side: &'static Runtime, shift: u64, work: impl Fn(&mut Lease)) {
+    fn for_each_unready(&self, side: &Runtime, shift: u64, work: impl Fn(&mut Lease)) {
         let is_in_charge = || lock(&self.refill).shift == shift;
         for (index, slot) in side.pool.slots.iter().enumerate() {
             // Asked with the slot held, so that `shutdown` ends whatever is made here.
@@ -137,7 +140,7 @@ impl Spares {
     }
 }
 
-impl Lease {
+impl Lease<'_> {
     /// Exchanges a guest that is done with for a spare, if it can end later. Returns whether it has.
     pub(super) fn retire_for_spare(&mut self) -> bool {
         let Some(spare) = self.owner().ready_spare() else { return false };
@@ -157,7 +160,7 @@ impl Lease {
         spare.map(|spare| self.take_spare(spare)).is_some()
     }
 
-    fn take_spare(&mut self, mut spare: Self) {
+    fn take_spare(&mut self, mut spare: Lease) {
         self.exchange_guests(&mut spare);
         spare.slot().mark_for_reset();
         drop(spare);

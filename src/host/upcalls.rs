@@ -19,7 +19,6 @@ pub struct ActiveCall<'a> {
     /// Its number in its slot.
     pub number: u64,
     pub flags: CallFlags,
-    pub is_watched: bool,
     pub capabilities: Capabilities<'a>,
 }
 
@@ -74,9 +73,8 @@ pub fn serve_requests(lease: &mut Lease, call: &ActiveCall<'_>) -> Outcome<ToHos
                 ToGuest::Continue
             }
             ToHost::ExportObject(id) => {
-                let (owner, slot, epoch) = (lease.owner(), lease.index, lease.slot().epoch());
-                export(lease.guest(), Some(OwnedToken(Token { owner, slot, epoch, id })))
-                    .map(done)?
+                let handle = OwnedToken::new(Token { home: lease.home(), id });
+                export(lease.guest(), Some(handle)).map(done)?
             }
             ToHost::ExportImported(number) => {
                 let handle = guest.imports.remove(&number);
@@ -118,8 +116,7 @@ fn run_callback(
     let position = callback_position(number, call.number);
     let len = with_capability(call.capabilities, position, |capability| {
         let Capability::Callback(run) = capability else { return None };
-        let run = || run(mailbox, arguments, call.flags);
-        Some(if call.is_watched { watch.pause(run) } else { run() })
+        Some(watch.pause(|| run(mailbox, arguments, call.flags)))
     });
     let len = len.unwrap_or_else(|| {
         Err(Cause::new(FaultKind::StaleHandle, "the guest used a callback that is not this call's"))

@@ -1,12 +1,19 @@
 //! What a sandbox counts beside its calls, which each slot counts for itself.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
+
+use sandgate_core::fault::FAULT_KINDS;
 
 #[derive(Default)]
 pub struct Counters {
-    pub faults: AtomicU64,
+    /// By kind.
+    pub faults: [AtomicU64; FAULT_KINDS.len()],
+    /// The most that any guest has been seen to use.
+    pub peak_memory: AtomicUsize,
     pub restarts: AtomicU64,
+    /// Of those that have ended.
+    pub calls_of_sessions: AtomicU64,
     nanoseconds_queued: AtomicU64,
 }
 

@@ -1,57 +1,71 @@
 //! One thread's use of one slot.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use sandgate_core::fault::Outcome;
 use sandgate_core::os::fork;
 
-use super::{PoolOwner, Slot, SlotChoice, Watch, this_thread};
+use super::slot::RESTING;
+use super::{PoolOwner, Slot, SlotChoice, Ticket, Watch, this_thread};
 use crate::backends::RunningGuest;
+
+/// What a lease needs of the sandbox that it belongs to.
+pub trait LeaseOwner: PoolOwner + Sized {
+    /// May exchange a guest that is to be discarded for a fresh one. Returns whether it has.
+    fn replace_guest(lease: &mut Lease<'_, Self>) -> bool;
+}
 
 /// Invariant: the thread holds the slot, and this is its only lease on it. Each constructor has
 /// just taken the slot.
-pub struct Lease<O: PoolOwner> {
-    owner: &'static O,
-    slot: &'static Slot,
+pub struct Lease<'a, O: LeaseOwner> {
+    owner: &'a O,
+    slot: &'a Slot,
     pub index: usize,
+    pub ticket: Ticket,
     /// Whether the guest is to be discarded when the lease ends. It is set while the guest is in a
     /// call, so that an error or a panic on any path leaves a fresh one behind.
     pub must_discard: bool,
 }
 
-impl<O: PoolOwner> Lease<O> {
+impl<'a, O: LeaseOwner> Lease<'a, O> {
     /// Takes a slot, and waits for one if need be. A stop of `outer` ends the wait.
     #[inline(always)]
-    pub fn acquire(owner: &'static O, wanted: SlotChoice, outer: Option<&Watch>) -> Outcome<Self> {
+    pub fn acquire(
+        owner: &'a O,
+        wanted: SlotChoice,
+        ticket: Ticket,
+        outer: Option<&Watch>,
+    ) -> Outcome<Self> {
         let pool = owner.pool();
         let index = match wanted {
             SlotChoice::Slot(index) | SlotChoice::Prefer(index) => index,
-            SlotChoice::Any if pool.slots.len() == 1 => 0,
-            SlotChoice::Any => pool.last_used(),
+            _ if pool.slots.len() == 1 => 0,
+            _ => pool.last_used(),
         };
         if let Some(slot) = pool.slots.get(index)
             && pool.waiting.load(Relaxed) == 0
             && slot.take(this_thread())
         {
-            return Ok(Self { owner, slot, index, must_discard: false });
+            return Ok(Self { owner, slot, index, ticket, must_discard: false });
         }
-        let index = pool.take_another(wanted, owner, outer)?;
-        Ok(Self { owner, slot: &pool.slots[index], index, must_discard: false })
+        let index = pool.take_another(wanted, ticket, outer)?;
+        Ok(Self { owner, slot: &pool.slots[index], index, ticket, must_discard: false })
     }
 
-    pub fn try_acquire(owner: &'static O, index: usize) -> Option<Self> {
-        let pool = owner.pool();
+    /// Takes a slot for the host's own work, if it is free.
+    pub fn try_acquire(owner: &'a O, index: usize) -> Option<Self> {
+        let (pool, ticket) = (owner.pool(), Ticket::OWN_WORK);
         pool.take(SlotChoice::Slot(index), this_thread())?;
-        Some(Self { owner, slot: &pool.slots[index], index, must_discard: false })
+        Some(Self { owner, slot: &pool.slots[index], index, ticket, must_discard: false })
     }
 
     #[inline]
-    pub fn owner(&self) -> &'static O {
+    pub fn owner(&self) -> &'a O {
         self.owner
     }
 
     #[inline]
-    pub fn slot(&self) -> &'static Slot {
+    pub fn slot(&self) -> &'a Slot {
         self.slot
     }
 
@@ -84,10 +98,11 @@ impl<O: PoolOwner> Lease<O> {
     /// Has the limits enforced on a guest that is new to the slot.
     pub fn watch_guest(&mut self) -> Outcome<()> {
         let (owner, watch) = (self.owner, &self.slot.watch);
+        self.guest().follow(owner.settings());
         watch.attach(Some(self.guest().instance.control()));
         owner.pool().started.fetch_max(self.index + 1, Relaxed);
         // Its constructors may have started threads.
-        watch.ask_for_ticks(owner.settings())
+        if owner.settings().has_limits() { watch.ask_for_ticks(owner.settings()) } else { Ok(()) }
     }
 
     /// Empties the slot, and no longer watches its guest.
@@ -98,7 +113,7 @@ impl<O: PoolOwner> Lease<O> {
 
     /// Takes the guest of `other`, which gets this slot's, or none. That one is not watched, so it
     /// must not be running.
-    pub fn exchange_guests(&mut self, other: &mut Self) {
+    pub fn exchange_guests(&mut self, other: &mut Lease<'_, O>) {
         let (ours, theirs) = (self.take_guest(), other.take_guest());
         *other.occupant() = ours;
         *self.occupant() = theirs;
@@ -108,19 +123,29 @@ impl<O: PoolOwner> Lease<O> {
     /// Throws the guest's state away. A guest that cannot be rewound is replaced at its next call.
     #[cold]
     pub fn discard(&mut self) {
+        let is_transient = self.occupant().as_ref().is_some_and(|guest| guest.is_transient);
+        self.discard_guest(is_transient);
+    }
+
+    /// Like [`Self::discard`], for a guest that has done its job.
+    pub fn discard_finished(&mut self) {
+        self.discard_guest(true);
+    }
+
+    fn discard_guest(&mut self, is_finished: bool) {
         self.must_discard = false;
         let watch = &self.slot.watch;
         // First, so that a reset that comes meanwhile counts against the spare that is taken below.
         self.next_epoch();
+        // A stop that was meant for the old guest must not land on the new one.
+        watch.attach(None);
         if !self.has_guest() {
             return;
         }
-        // A stop that was meant for the old guest must not land on the new one.
-        watch.attach(None);
         if !O::replace_guest(self) {
             match self.guest().rewind() {
                 true => watch.attach(Some(self.guest().instance.control())),
-                false if self.guest().is_transient => {
+                false if is_finished => {
                     // Then the caller need not wait while its memory is freed.
                     self.guest().retire();
                     drop(self.take_guest());
@@ -129,7 +154,7 @@ impl<O: PoolOwner> Lease<O> {
             }
         }
         self.owner.counters().restarts.fetch_add(1, Relaxed);
-        tracing::debug!(target: "sandgate", sandbox = self.owner.settings().name, instance = self.index, "instance restarted");
+        tracing::debug!(target: "sandgate", sandbox = &*self.owner.settings().name, instance = self.index, "instance restarted");
     }
 
     pub fn end_guest(&mut self) {
@@ -152,23 +177,29 @@ impl<O: PoolOwner> Lease<O> {
         lease.owner.pool().free(lease.slot);
     }
 
-    /// Returns false in a child that a callback has forked, where the guest is the parent's.
+    /// Returns whether the slot is to be freed.
     #[cold]
-    fn discard_if_ours(&mut self) -> bool {
-        let is_ours =
-            self.occupant().as_ref().is_none_or(|guest| guest.generation == fork::generation());
-        if is_ours {
-            self.slot.watch.end();
-            self.discard();
+    fn discard_at_end(&mut self) -> bool {
+        // In a child that a callback has forked, the guest is the parent's.
+        if self.occupant().as_ref().is_some_and(|guest| guest.generation != fork::generation()) {
+            return false;
         }
-        is_ours
+        self.slot.watch.end();
+        if self.slot.watch.take_left_behind() {
+            self.end_guest();
+            self.owner.counters().restarts.fetch_add(1, Relaxed);
+            self.slot.holder.store(RESTING, Release);
+            return false;
+        }
+        self.discard();
+        true
     }
 }
 
-impl<O: PoolOwner> Drop for Lease<O> {
+impl<O: LeaseOwner> Drop for Lease<'_, O> {
     #[inline(always)]
     fn drop(&mut self) {
-        if !self.must_discard || self.discard_if_ours() {
+        if !self.must_discard || self.discard_at_end() {
             self.owner.pool().free(self.slot);
         }
     }

@@ -4,23 +4,34 @@
 //! that path: `queue` when no slot is free, and `watchdog` for the limits. Nothing here runs a guest.
 
 mod counters;
+mod alarms;
+mod ticket;
 mod watchdog;
 mod watch;
 #[allow(unsafe_code)] // shares a slot between threads
 mod slot;
+#[allow(unsafe_code)] // finds a seat's slot without a lock
+mod seats;
 mod queue;
+mod reservation;
 #[allow(unsafe_code)] // gives a slot's guest to the one thread that holds the slot
 mod lease;
+#[cfg(test)]
+mod testing;
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicUsize, Ordering::*};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::*};
+use std::sync::{Arc, Weak};
 
+pub use alarms::Alarm;
 pub use counters::Counters;
-use crossbeam_utils::CachePadded;
-pub use lease::Lease;
-use sandgate_core::fault::Outcome;
+pub use lease::{Lease, LeaseOwner};
+pub use reservation::Reservation;
+use sandgate_core::fault::{Cause, Outcome};
+use seats::Seats;
 pub use slot::Slot;
-pub use watch::Watch;
+pub use ticket::{Ticket, cancelled, out_of_time};
+pub use watch::{FIRST_MAINTENANCE, Watch};
 
 use crate::settings::Settings;
 
@@ -46,49 +57,66 @@ pub enum SlotChoice {
     Slot(usize),
     /// This one if it is free or only being swept, and otherwise any.
     Prefer(usize),
+    /// Any, but the highest, since calls fill a pool from the lowest.
+    Highest,
 }
 
 /// What a pool needs of the sandbox that it belongs to.
-pub trait PoolOwner: 'static {
+pub trait PoolOwner: Send + Sync + 'static {
     fn pool(&self) -> &Pool;
     fn settings(&self) -> &Settings;
     fn counters(&self) -> &Counters;
 
-    /// May exchange a guest that is to be discarded for a fresh one. Returns whether it has.
-    fn replace_guest(lease: &mut Lease<Self>) -> bool
-    where
-        Self: Sized;
+    /// A stopped call is stuck in the host's code, and its instance has been freed without it.
+    fn call_was_left_behind(&self) {}
 }
 
 pub struct Pool {
-    pub slots: Box<[CachePadded<Slot>]>,
+    pub slots: Seats,
     /// How many callers are in the queue. While any is, a newcomer may not overtake it.
     waiting: AtomicUsize,
+    /// How many async calls wait for a thread that will queue for them.
+    pub backlog: AtomicUsize,
+    /// How often its calls have been cancelled.
+    cancels: AtomicU64,
     affinity: usize,
     /// How many slots, from the first, have had a guest.
     pub started: AtomicUsize,
     /// How many threads have made a first call.
     newcomers: AtomicUsize,
+    owner: Weak<dyn PoolOwner>,
 }
 
 impl Pool {
-    pub fn new(instances: usize) -> Self {
+    pub fn new(instances: usize, owner: Weak<dyn PoolOwner>) -> Self {
         static POOLS: AtomicUsize = AtomicUsize::new(0);
+        let (waiting, backlog, cancels, started, newcomers) = Default::default();
         Self {
-            slots: (0..instances).map(|_| CachePadded::new(Slot::new())).collect(),
-            waiting: AtomicUsize::new(0),
+            slots: Seats::new(instances, &owner),
+            waiting,
+            backlog,
+            cancels,
             affinity: POOLS.fetch_add(1, Relaxed) % AFFINITIES,
-            started: AtomicUsize::new(0),
-            newcomers: AtomicUsize::new(0),
+            started,
+            newcomers,
+            owner,
         }
+    }
+
+    fn owner(&self) -> Arc<dyn PoolOwner> {
+        self.owner.upgrade().expect("a pool is only reached through its owner")
     }
 
     /// Takes the lowest free slot that will do, so that the pool grows only when it must.
     fn take(&self, wanted: SlotChoice, thread: usize) -> Option<usize> {
-        self.candidates(wanted).find(|index| {
+        let take = |index: &usize| {
             let slot = &self.slots[*index];
             slot.holder.load(Relaxed) == 0 && slot.take(thread)
-        })
+        };
+        match wanted {
+            SlotChoice::Highest => self.candidates(wanted).rfind(take),
+            _ => self.candidates(wanted).find(take),
+        }
     }
 
     /// The slot that this thread would rather have. New threads are spread over the guests that
@@ -117,33 +145,33 @@ impl Pool {
 
     fn candidates(&self, wanted: SlotChoice) -> std::ops::Range<usize> {
         match wanted {
-            SlotChoice::Any => 0..self.slots.len(),
-            SlotChoice::Prefer(index) if self.slots[index].is_in_call() => 0..self.slots.len(),
+            SlotChoice::Any | SlotChoice::Highest => 0..self.slots.len(),
+            SlotChoice::Prefer(index) if self.slots[index].is_busy() => 0..self.slots.len(),
             SlotChoice::Prefer(index) | SlotChoice::Slot(index) => index..index + 1,
         }
     }
 
     /// Takes a slot, if need be after those that came first.
     fn take_in_turn(
-        &'static self,
+        &self,
         wanted: SlotChoice,
-        owner: &dyn PoolOwner,
+        ticket: Ticket,
         outer: Option<&Watch>,
     ) -> Outcome<usize> {
         let free = (self.waiting.load(Relaxed) == 0).then(|| self.take(wanted, this_thread()));
-        free.flatten().map_or_else(|| queue::wait(self, wanted, owner, outer), Ok)
+        free.flatten().map_or_else(|| queue::wait(self.owner(), wanted, ticket, outer), Ok)
     }
 
     /// Takes a slot where the first guess was not free.
     #[cold]
     fn take_another(
-        &'static self,
+        &self,
         wanted: SlotChoice,
-        owner: &dyn PoolOwner,
+        ticket: Ticket,
         outer: Option<&Watch>,
     ) -> Outcome<usize> {
-        let SlotChoice::Any = wanted else { return self.take_in_turn(wanted, owner, outer) };
-        let index = self.take_in_turn(SlotChoice::Prefer(self.preferred()), owner, outer)?;
+        let SlotChoice::Any = wanted else { return self.take_in_turn(wanted, ticket, outer) };
+        let index = self.take_in_turn(SlotChoice::Prefer(self.preferred()), ticket, outer)?;
         LAST_USED.with(|last| last.0[self.affinity].set(index as u16 + 1));
         Ok(index)
     }
@@ -153,19 +181,33 @@ impl Pool {
         queue::is_wanted(self, index)
     }
 
-    /// Uses the first slot as a lock, until the result is dropped.
-    pub fn hold(&'static self, owner: &dyn PoolOwner) -> Outcome<impl Drop> {
-        struct Held(&'static Pool);
-        impl Drop for Held {
-            fn drop(&mut self) {
-                self.0.free(&self.0.slots[0]);
-            }
+    pub fn calls(&self) -> u64 {
+        self.slots.iter().map(|slot| slot.calls.load(Relaxed)).sum()
+    }
+
+    /// How many callers wait.
+    pub fn queued(&self) -> usize {
+        self.waiting.load(SeqCst) + self.backlog.load(SeqCst)
+    }
+
+    /// Ends the calls that have their tickets, whether they wait or run.
+    pub fn cancel(&self) {
+        self.cancels.fetch_add(1, SeqCst);
+        queue::wake_all(self);
+        self.stop_calls(&cancelled());
+    }
+
+    /// Stops the calls that are running. It does not wait for them.
+    pub fn stop_calls(&self, cause: &Cause) {
+        for slot in self.slots.iter().filter(|slot| slot.is_in_call()) {
+            slot.watch.stop_for_good(cause);
+            // The call may have just ended, and the next must not find a stopped guest.
+            slot.request_maintenance();
         }
-        self.take_in_turn(SlotChoice::Slot(0), owner, None).map(|_| Held(self))
     }
 
     #[inline]
-    fn free(&'static self, slot: &Slot) {
+    fn free(&self, slot: &Slot) {
         // There is no fence between these two, so a caller that is just joining the queue can be
         // missed. It looks again soon after.
         slot.holder.store(0, Release);

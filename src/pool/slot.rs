@@ -1,18 +1,24 @@
 //! The place of one instance, and the work that other threads leave for its next holder.
 
 use std::cell::UnsafeCell;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
+use std::sync::{Arc, Mutex, Weak};
 
 use crossbeam_queue::SegQueue;
 use sandgate_core::fault::Cause;
 use sandgate_core::os::lock;
 
-use super::Watch;
+use super::{PoolOwner, Watch};
 use crate::backends::RunningGuest;
 
+/// The holder of a slot that counts for a session. Its own guest is idle meanwhile.
+pub(super) const RESERVED: usize = 1;
+/// The holder of a slot for which another stands in, once its last caller has left.
+pub(super) const RESTING: usize = 2;
+
+#[repr(align(128))] // no two share a pair of cache lines
 pub struct Slot {
-    /// The thread that holds the slot, or 0.
+    /// The thread that holds the slot, one of the constants above, or 0.
     pub(super) holder: AtomicUsize,
     /// Whether the guest needs attention before its next call.
     pub needs_maintenance: AtomicBool,
@@ -27,6 +33,8 @@ pub struct Slot {
     reset_epoch: AtomicU64,
     pub drops: Drops,
     pub watch: Watch,
+    pub(super) owner: Weak<dyn PoolOwner>,
+    pub index: usize,
 }
 
 // SAFETY: `guest` is `Send`, and is reached only through a `Lease`. There is one at a time, since
@@ -34,20 +42,21 @@ pub struct Slot {
 unsafe impl Sync for Slot {}
 
 impl Slot {
-    pub(super) fn new() -> Self {
-        let (holder, calls, guest, corrupt_epoch, reset_epoch, drops, watch) = Default::default();
-        let (needs_maintenance, epoch) = (AtomicBool::new(true), AtomicU64::new(1));
-        Self {
-            holder,
-            needs_maintenance,
+    pub(super) fn new(owner: &Weak<dyn PoolOwner>, index: usize, holder: usize) -> Arc<Self> {
+        let (calls, guest, corrupt_epoch, reset_epoch, drops) = Default::default();
+        Arc::new_cyclic(|this| Self {
+            holder: holder.into(),
+            needs_maintenance: true.into(),
             calls,
             guest,
-            epoch,
+            epoch: 1.into(),
             corrupt_epoch,
             reset_epoch,
             drops,
-            watch,
-        }
+            watch: Watch::of(this.clone()),
+            owner: owner.clone(),
+            index,
+        })
     }
 
     /// The thread that holds the slot, or 0.
@@ -89,9 +98,18 @@ impl Slot {
         self.is_corrupt() || self.reset_epoch.load(SeqCst) >= self.epoch()
     }
 
-    pub(super) fn is_in_call(&self) -> bool {
+    /// Whether a call or a session has it. A sweeper does not count, since it makes way.
+    pub fn is_busy(&self) -> bool {
         let holder = self.holder.load(Relaxed);
         holder != 0 && !self.drops.is_sweeper(holder)
+    }
+
+    pub(super) fn is_in_call(&self) -> bool {
+        self.is_busy() && self.holder() > RESTING
+    }
+
+    pub fn share(&self) -> Arc<Self> {
+        self.watch.slot().expect("a slot is only reached through its `Arc`")
     }
 }
 

@@ -4,25 +4,26 @@
 //! first sees it, so a timeout is never early, and is late by at most two ticks.
 
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::*};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::host::Control;
 use sandgate_core::os::lock;
 
-use super::watchdog;
+use super::{PoolOwner, Slot, out_of_time, watchdog};
 use crate::settings::Settings;
 
 /// Set in [`Watch::call`] once the call has been stopped.
 const STOPPED: u64 = 1 << 63;
+/// Calls are numbered below this, and work of the host's own from here on.
+pub const FIRST_MAINTENANCE: u64 = 1 << 62;
 /// In nanoseconds. What a shorter call has allocated is left for the next tick to see.
 const SHORT_CALL: u64 = 250_000;
 /// How many ticks a slot stays in use after a call, so that the next need not wake the watchdog.
 const LINGERING_TICKS: u8 = 16;
 
 /// The means to stop whatever runs in one slot.
-#[derive(Default)]
 pub struct Watch {
     /// The number of the running call, or 0.
     call: AtomicU64,
@@ -33,8 +34,21 @@ pub struct Watch {
     /// Counts down from the last tick that saw a call.
     ticks_left: AtomicU8,
     in_callback: AtomicBool,
+    /// Whether the running call has a timeout, from which callbacks are taken off.
+    is_timed: AtomicBool,
     nanoseconds_in_callbacks: AtomicU64,
+    /// When the running call must end, in nanoseconds from `made`.
+    deadline: AtomicU64,
+    made: Instant,
+    /// Empty for the watch of a caller that has no slot.
+    slot: Weak<Slot>,
     state: Mutex<State>,
+}
+
+impl Default for Watch {
+    fn default() -> Self {
+        Self::of(Weak::new())
+    }
 }
 
 #[derive(Default)]
@@ -42,12 +56,40 @@ struct State {
     control: Option<Arc<dyn Control>>,
     stop_cause: Option<Box<Cause>>,
     /// The nested call that this one waits for.
-    inner: Option<&'static Watch>,
+    inner: Weak<Slot>,
     /// The call that the watchdog last saw, and since when.
     seen: Option<(u64, Instant)>,
+    /// Whether another slot has taken this one's place.
+    is_left_behind: bool,
 }
 
 impl Watch {
+    pub(super) fn of(slot: Weak<Slot>) -> Self {
+        let (call, is_ticked, was_used, ticks_left, in_callback) = Default::default();
+        let (is_timed, nanoseconds_in_callbacks, state) = Default::default();
+        Self {
+            call,
+            is_ticked,
+            was_used,
+            ticks_left,
+            in_callback,
+            is_timed,
+            nanoseconds_in_callbacks,
+            deadline: u64::MAX.into(),
+            made: Instant::now(),
+            slot,
+            state,
+        }
+    }
+
+    pub(super) fn slot(&self) -> Option<Arc<Slot>> {
+        self.slot.upgrade()
+    }
+
+    pub fn has_guest(&self) -> bool {
+        lock(&self.state).control.is_some()
+    }
+
     /// Names the slot's guest, or lets go of it.
     pub fn attach(&self, control: Option<Arc<dyn Control>>) {
         // The old one is dropped outside the lock, which the watchdog needs.
@@ -58,26 +100,35 @@ impl Watch {
     /// Forgets why a guest that has been discarded was stopped.
     fn clear(&self) {
         let mut state = lock(&self.state);
-        (state.stop_cause, state.inner) = (None, None);
+        (state.stop_cause, state.inner) = (None, Weak::new());
         self.call.store(0, SeqCst);
         self.in_callback.store(false, SeqCst);
     }
 
     #[inline]
-    pub fn begin(&'static self, call: u64, settings: &'static Settings) -> Outcome<()> {
+    pub fn begin(&self, call: u64, deadline: Option<Instant>, settings: &Settings) -> Outcome<()> {
+        self.deadline.store(deadline.map_or(u64::MAX, |deadline| self.clock(deadline)), Relaxed);
+        self.is_timed.store(settings.timeout.is_some(), Relaxed);
         self.nanoseconds_in_callbacks.store(0, Relaxed);
         self.was_used.store(true, Relaxed);
         // Also the fence between announcing the call and looking whether it is ticked.
         self.call.fetch_or(call, SeqCst);
-        if self.is_ticked.load(SeqCst) { Ok(()) } else { self.ask_for_ticks(settings) }
+        let is_seen_to = self.is_ticked.load(SeqCst) || !settings.has_limits();
+        if is_seen_to { Ok(()) } else { self.ask_for_ticks(settings) }
+    }
+
+    #[inline]
+    fn clock(&self, time: Instant) -> u64 {
+        time.saturating_duration_since(self.made).as_nanos().try_into().unwrap_or(u64::MAX)
     }
 
     #[cold]
-    pub fn ask_for_ticks(&'static self, settings: &'static Settings) -> Outcome<()> {
-        if !settings.has_limits() || self.is_ticked.swap(true, SeqCst) {
+    pub fn ask_for_ticks(&self, settings: &Settings) -> Outcome<()> {
+        if self.is_ticked.swap(true, SeqCst) {
             return Ok(());
         }
-        watchdog::add(self, settings).inspect_err(|_| self.is_ticked.store(false, SeqCst))
+        watchdog::add(self.slot.clone(), settings)
+            .inspect_err(|_| self.is_ticked.store(false, SeqCst))
     }
 
     /// Ends the call, and returns the cause if it was stopped.
@@ -90,45 +141,86 @@ impl Watch {
         self.call.load(SeqCst) & STOPPED != 0
     }
 
+    /// Why it has been stopped, if it has.
+    pub fn stop_cause(&self) -> Option<Box<Cause>> {
+        self.is_stopped().then(|| lock(&self.state).stop_cause.clone())?
+    }
+
+    /// Whether another slot has taken this one's place. It answers so once.
+    pub(super) fn take_left_behind(&self) -> bool {
+        std::mem::take(&mut lock(&self.state).is_left_behind)
+    }
+
     /// Stops the clock while `callback` runs.
     pub fn pause<R>(&self, callback: impl FnOnce() -> R) -> R {
-        let start = Instant::now();
+        let start = self.is_timed.load(Relaxed).then(Instant::now);
         self.in_callback.store(true, Release);
         let result = callback();
-        self.nanoseconds_in_callbacks.store(
-            self.nanoseconds_in_callbacks.load(Relaxed) + start.elapsed().as_nanos() as u64,
-            Release,
-        );
+        let took = start.map_or(0, |start| start.elapsed().as_nanos() as u64);
+        self.nanoseconds_in_callbacks
+            .store(self.nanoseconds_in_callbacks.load(Relaxed) + took, Release);
         self.in_callback.store(false, Release);
         result
     }
 
-    /// Makes a stop of this call reach `inner` too, until it is set again. Returns the one before.
-    pub fn set_inner(&self, inner: Option<&'static Watch>) -> Option<&'static Watch> {
-        std::mem::replace(&mut lock(&self.state).inner, inner)
+    /// Makes a stop of this call reach `inner` too, until the result is dropped.
+    pub fn link<'a>(&'a self, inner: &Watch) -> impl Drop + use<'a> {
+        struct Link<'a>(&'a Watch, Weak<Slot>);
+        impl Drop for Link<'_> {
+            fn drop(&mut self) {
+                lock(&self.0.state).inner = std::mem::take(&mut self.1);
+            }
+        }
+        Link(self, std::mem::replace(&mut lock(&self.state).inner, inner.slot.clone()))
     }
 
     /// Stops the running call and those nested in it. Repeat it until that has ended.
     pub fn stop(&self, cause: &Cause) {
-        self.stop_if(self.call.load(SeqCst), &mut lock(&self.state), cause);
+        let mut state = lock(&self.state);
+        // A call that begins or ends just now does not get away.
+        while !self.stop_if(self.call.load(SeqCst), &mut state, cause) {}
     }
 
-    fn stop_if(&self, call: u64, state: &mut State, cause: &Cause) {
-        if self.call.compare_exchange(call, call | STOPPED, SeqCst, SeqCst).is_ok() {
-            state.stop_cause.get_or_insert_with(|| Box::new(cause.clone()));
-            state.control.as_ref().inspect(|control| control.stop());
-            state.inner.inspect(|inner| inner.stop(cause));
+    /// Like [`Self::stop`], and has the watchdog do the repeating.
+    pub(super) fn stop_for_good(&self, cause: &Cause) {
+        self.stop(cause);
+        self.was_used.store(true, SeqCst);
+        let Some(owner) = self.slot().and_then(|slot| slot.owner.upgrade()) else { return };
+        if let Err(error) = self.ask_for_ticks(owner.settings()) {
+            tracing::warn!(target: "sandgate", sandbox = &*owner.settings().name, %error, "a blocked call may miss its stop");
         }
     }
 
+    fn stop_if(&self, call: u64, state: &mut State, cause: &Cause) -> bool {
+        if self.call.compare_exchange(call, call | STOPPED, SeqCst, SeqCst).is_err() {
+            return false;
+        }
+        state.stop_cause.get_or_insert_with(|| Box::new(cause.clone()));
+        state.control.as_ref().inspect(|control| control.stop());
+        state.inner.upgrade().inspect(|inner| inner.watch.stop(cause));
+        // Such a call cannot succeed any more, so its lease will look here before it frees the slot.
+        let is_stuck = (STOPPED + 1..STOPPED + FIRST_MAINTENANCE).contains(&call)
+            && self.in_callback.load(Acquire);
+        if is_stuck
+            && !state.is_left_behind
+            && let Some(slot) = self.slot()
+            && let Some(owner) = slot.owner.upgrade()
+        {
+            state.is_left_behind = true;
+            owner.pool().free(owner.pool().slots.stand_in_for(&slot));
+            owner.call_was_left_behind();
+        }
+        true
+    }
+
     /// Enforces the limits. Returns false if the slot is out of use; its next call asks for ticks again.
-    pub(super) fn tick(&self, settings: &Settings) -> bool {
+    pub(super) fn tick(&self, owner: &dyn PoolOwner) -> bool {
         let was_used = self.was_used.swap(false, SeqCst);
         let left = self.ticks_left.load(Relaxed);
         // The first tick after a call has seen all of it, so later ones have nothing to measure.
         let is_lingering =
             !was_used && (1..LINGERING_TICKS).contains(&left) && self.call.load(SeqCst) == 0;
-        let is_active = (!is_lingering && self.enforce(settings)) || was_used;
+        let is_active = (!is_lingering && self.enforce(owner)) || was_used;
         let left = if is_active { LINGERING_TICKS } else { left.saturating_sub(1) };
         self.ticks_left.store(left, Relaxed);
         if left != 0 {
@@ -141,22 +233,24 @@ impl Watch {
     }
 
     /// Enforces the memory limit between calls. Returns false if there is no longer an idle guest.
-    pub(super) fn tick_idle(&self, settings: &Settings) -> bool {
+    pub(super) fn tick_idle(&self, owner: &dyn PoolOwner) -> bool {
         let control = lock(&self.state).control.as_deref().map(Control::may_have_run);
         let Some(may_have_run) = control.filter(|_| !self.is_ticked.load(SeqCst)) else {
             return false;
         };
         if may_have_run {
-            self.enforce(settings);
+            self.enforce(owner);
         }
         true
     }
 
     /// Returns whether a call is running.
-    fn enforce(&self, settings: &Settings) -> bool {
-        let mut state = lock(&self.state);
+    fn enforce(&self, owner: &dyn PoolOwner) -> bool {
+        let (settings, mut state) = (owner.settings(), lock(&self.state));
         let (call, now) = (self.call.load(SeqCst), Instant::now());
-        let is_running = call & !STOPPED != 0;
+        // A call without limits does not announce itself, but can be cancelled.
+        let is_running = call & !STOPPED != 0
+            || (call == STOPPED && self.slot().is_some_and(|slot| slot.is_in_call()));
         let since = state.seen.filter(|(seen, _)| *seen == call).map_or(now, |(_, since)| since);
         state.seen = Some((call, since));
         // In this order: a callback adds its time before it clears the flag.
@@ -170,7 +264,10 @@ impl Watch {
                 FaultKind::Timeout,
                 format!("no answer within the timeout of {timeout:?}"),
             )),
-            _ => state.control.as_deref().and_then(|control| over_memory_limit(control, settings)),
+            _ if is_running && self.clock(now) >= self.deadline.load(Relaxed) => {
+                Some(out_of_time(settings))
+            }
+            _ => state.control.as_deref().and_then(|control| over_memory_limit(control, owner)),
         };
         if let Some(cause) = stop_cause {
             self.stop_if(call, &mut state, &cause);
@@ -180,29 +277,29 @@ impl Watch {
 
     /// Samples the memory of a call that has just ended, unless it `took` only a moment.
     #[inline]
-    pub fn check_memory(&self, took: Option<u64>, settings: &Settings) -> Option<Box<Cause>> {
+    pub fn check_memory(&self, took: Option<u64>, owner: &dyn PoolOwner) -> Option<Box<Cause>> {
         took.filter(|took| *took >= SHORT_CALL)?;
         let mut state = lock(&self.state);
         // A tick may have come first, and a guest that it has ended has no memory left to measure.
-        state.stop_cause.take().or_else(|| over_memory_limit(state.control.as_deref()?, settings))
+        state.stop_cause.take().or_else(|| over_memory_limit(state.control.as_deref()?, owner))
     }
 }
 
-fn over_memory_limit(control: &dyn Control, settings: &Settings) -> Option<Box<Cause>> {
-    let limit = settings.memory_limit?;
+fn over_memory_limit(control: &dyn Control, owner: &dyn PoolOwner) -> Option<Box<Cause>> {
+    let limit = owner.settings().memory_limit?;
     let used = match control.resident_bytes() {
-        Ok(used) => Some(used).filter(|used| *used > limit)?,
+        Ok(used) => used,
         // A guest that cannot be measured must not run on unchecked.
         Err(cause) => return Some(cause),
     };
-    Some(Cause::new(
-        FaultKind::OutOfMemory,
-        format!("it used {used} bytes, and the memory limit is {limit}"),
-    ))
+    owner.counters().peak_memory.fetch_max(used, Relaxed);
+    let text = || format!("it used {used} bytes, and the memory limit is {limit}");
+    (used > limit).then(|| Cause::new(FaultKind::OutOfMemory, text()))
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::testing::BareOwner;
     use super::*;
 
     /// Has too much memory until it is stopped, and none after that, as a dead worker has.
@@ -228,10 +325,11 @@ mod tests {
     #[test]
     fn a_call_fails_if_the_watchdog_ends_its_guest_just_before_the_last_sample() {
         let settings = Settings { memory_limit: Some(1 << 20), ..Settings::new("greedy") };
-        let watch = Watch::default();
+        let owner = BareOwner::new(settings);
+        let watch = &owner.pool().slots[0].watch;
         watch.attach(Some(Arc::new(Greedy::default())));
-        watch.tick(&settings);
-        let cause = watch.check_memory(Some(SHORT_CALL), &settings);
+        watch.tick(&*owner);
+        let cause = watch.check_memory(Some(SHORT_CALL), &*owner);
         assert_eq!(cause.map(|cause| cause.kind), Some(FaultKind::OutOfMemory));
     }
 }

@@ -1,10 +1,10 @@
-//! The one background thread that enforces every sandbox's timeout and memory limit.
+//! The one background thread that enforces every sandbox's timeout, deadline and memory limit.
 //!
 //! It ticks only for the slots that are in use. An idle guest with a memory limit is looked at less
 //! often, and measured only if it may have run.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{Mutex, Weak};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use sandgate_core::fault::{Cause, Outcome};
 use sandgate_core::os::fork::PerProcess;
 use sandgate_core::os::{lock, threads};
 
-use super::watch::Watch;
+use super::{PoolOwner, Slot};
 use crate::settings::Settings;
 
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
@@ -20,7 +20,8 @@ const LONGEST_TICK: Duration = Duration::from_millis(20);
 /// How often idle guests are looked at. Their other threads may be allocating.
 const IDLE_TICK: Duration = Duration::from_millis(100);
 
-type Watched = (&'static Watch, &'static Settings);
+/// It does not keep a sandbox alive.
+type Watched = Weak<Slot>;
 
 #[derive(Default)]
 struct Inbox {
@@ -34,15 +35,15 @@ struct Inbox {
 
 static INBOX: PerProcess<Mutex<Inbox>> = PerProcess::new();
 
-/// Has `watch` ticked until it is out of use. A call with a limit must not run if this fails.
-pub fn add(watch: &'static Watch, settings: &'static Settings) -> Outcome<()> {
+/// Has `slot` ticked until it is out of use. A call with a limit must not run if this fails.
+pub fn add(slot: Watched, settings: &Settings) -> Outcome<()> {
     let mut inbox = lock(INBOX.get());
     if !inbox.is_started {
         threads::spawn(c"sandgate watchdog", run)
             .map_err(|error| Cause::unavailable("start the thread that enforces limits", error))?;
         inbox.is_started = true;
     }
-    inbox.arrivals.push((watch, settings));
+    inbox.arrivals.push(slot);
     let is_too_slow = inbox.period.is_none_or(|period| period > tick_of(settings));
     let sleeper = inbox.thread.clone().filter(|_| is_too_slow);
     drop(inbox);
@@ -51,7 +52,10 @@ pub fn add(watch: &'static Watch, settings: &'static Settings) -> Outcome<()> {
 }
 
 fn tick_of(settings: &Settings) -> Duration {
-    let timeout = settings.timeout.filter(|_| settings.memory_limit.is_none());
+    let timeout = settings.timeout.into_iter().chain(settings.deadline).min();
+    // An alarm ends a session on time.
+    let timeout = timeout.or(settings.expires.map(|_| Duration::MAX));
+    let timeout = timeout.filter(|_| settings.memory_limit.is_none());
     timeout.map_or(SHORTEST_TICK, |timeout| (timeout / 16).clamp(SHORTEST_TICK, LONGEST_TICK))
 }
 
@@ -81,25 +85,36 @@ fn run() {
 struct Rounds {
     in_use: Vec<Watched>,
     /// Those with a memory limit that have gone out of use, by their addresses.
-    idle: HashMap<*const Watch, Watched>,
+    idle: HashMap<*const Slot, Watched>,
 }
 
 impl Rounds {
     /// Returns how soon to do it again, if any is left.
     fn tick_those_in_use(&mut self) -> Option<Duration> {
-        self.in_use.retain(|&(watch, settings)| {
-            let is_in_use = watch.tick(settings);
-            if !is_in_use && settings.memory_limit.is_some() {
-                self.idle.insert(watch, (watch, settings));
-            }
-            is_in_use
+        let mut period = None;
+        self.in_use.retain(|watched| {
+            visit(watched, |slot, owner| {
+                let is_in_use = slot.watch.tick(owner);
+                if is_in_use {
+                    period = period.into_iter().chain([tick_of(owner.settings())]).min();
+                } else if owner.settings().memory_limit.is_some() {
+                    self.idle.insert(watched.as_ptr(), watched.clone());
+                }
+                is_in_use
+            })
         });
-        self.in_use.iter().map(|(_, settings)| tick_of(settings)).min()
+        period
     }
 
     fn tick_idle(&mut self) {
-        self.idle.retain(|_, (watch, settings)| watch.tick_idle(settings));
+        self.idle.retain(|_, watched| visit(watched, |slot, owner| slot.watch.tick_idle(owner)));
     }
+}
+
+/// Returns false if the slot has gone.
+fn visit(watched: &Watched, look: impl FnOnce(&Slot, &dyn PoolOwner) -> bool) -> bool {
+    let Some(slot) = watched.upgrade() else { return false };
+    slot.owner.upgrade().is_some_and(|owner| look(&slot, &*owner))
 }
 
 #[cfg(test)]
@@ -109,6 +124,7 @@ mod tests {
 
     use sandgate_core::host::Control;
 
+    use super::super::testing::BareOwner;
     use super::*;
 
     #[derive(Default)]
@@ -132,11 +148,12 @@ mod tests {
     #[test]
     fn an_idle_guest_is_measured_only_when_it_has_run() {
         let settings = Settings { memory_limit: Some(1 << 20), ..Settings::new("idle") };
-        let (settings, watch) =
-            (&*Box::leak(Box::new(settings)), &*Box::leak(Box::<Watch>::default()));
+        let owner = BareOwner::new(settings);
+        let slot = owner.pool().slots[0].share();
+        let watch = &slot.watch;
         let guest = Arc::new(Counted::default());
         watch.attach(Some(guest.clone()));
-        let mut rounds = Rounds { in_use: vec![(watch, settings)], ..Rounds::default() };
+        let mut rounds = Rounds { in_use: vec![Arc::downgrade(&slot)], ..Rounds::default() };
         let samples_after_ticks = |rounds: &mut Rounds| {
             for _ in 0..10 {
                 assert_eq!(rounds.tick_those_in_use(), None);

@@ -8,15 +8,16 @@ mod route;
 
 pub use domains::{Crate, DEFAULT_DOMAIN, DomainCache, named_sandbox};
 pub use on_fault::{FromFault, Panics, Returns, raise};
-pub use place::{Place, is_computed};
+pub use place::{Place, is_computed, own_sandbox};
 #[cfg(feature = "async")]
 pub use pollster::block_on;
 pub use route::{Crosses, IntoSandbox, Signature, Stays};
 pub use sandgate_macros::{__sandbox as sandbox_forms, __unmarked as unmarked};
 #[cfg(feature = "async")]
 pub use stub::call_async;
-pub use stub::{Site, call};
+pub use stub::{Given, Site, call};
 
+pub use crate::api::Dyn;
 pub use crate::host::fork_once;
 pub use crate::values::codec::{Configured, checked, unchecked};
 pub use crate::values::{Loopback, Mut, Ref, Val};

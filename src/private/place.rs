@@ -6,8 +6,9 @@
 use std::any::TypeId;
 
 use crate::guest::locate::{self, Callee, Destination, LocalSandboxGuard, PlaceKey};
-use crate::host::Sandbox;
+use crate::host::{OWN_SANDBOX, Placement, Sandbox};
 use crate::settings::environment::codec_flag;
+use crate::values::{Capabilities, Capability, HandleLocation};
 
 /// What `in` says.
 #[derive(Clone, Copy)]
@@ -16,6 +17,13 @@ pub struct Place {
     is_computed: fn() -> bool,
     /// A hash of the expression's text, and of the module that it stands in.
     spelling: u64,
+    pub(super) placement: Placement,
+}
+
+/// In a guest: what a function gets for the argument that its `in` names.
+#[inline]
+pub fn own_sandbox() -> &'static Sandbox {
+    &OWN_SANDBOX
 }
 
 /// Whether a path of this type runs code on its way to a sandbox, as a `LazyLock` does.
@@ -25,6 +33,16 @@ pub fn is_computed<T: ?Sized + 'static>(_: &T) -> bool {
 }
 
 impl Place {
+    /// The place of a function whose `in` names an argument.
+    pub const ARGUMENT: Self =
+        Self { placement: Placement::Argument, ..Self::new(own_sandbox, || false, "") };
+
+    /// The same, for the functions that take no handle.
+    #[must_use]
+    pub const fn after_handles(self) -> Self {
+        Self { placement: Placement::Handles, ..self }
+    }
+
     /// The place that is written as `text`.
     pub const fn new(
         evaluate: fn() -> &'static Sandbox,
@@ -37,7 +55,7 @@ impl Place {
             spelling = (spelling ^ *byte as u64).wrapping_mul(0x100_0000_01b3);
             rest = others;
         }
-        Self { evaluate, is_computed, spelling }
+        Self { evaluate, is_computed, spelling, placement: Placement::Named }
     }
 
     /// The sandbox, as this copy of the program sees it.
@@ -68,7 +86,27 @@ impl Place {
 
     /// In a guest: where a call of the function with this place and registry number goes.
     #[inline(always)]
-    pub(super) fn destination(self, function: usize) -> Destination {
+    pub(super) fn destination(
+        self,
+        function: usize,
+        given: Option<&Sandbox>,
+        capabilities: Capabilities<'_>,
+    ) -> Destination {
+        if let Some(sandbox) = given {
+            return match locate::is_inside(sandbox.identity(), &sandbox.settings) {
+                true => Destination::Here(LocalSandboxGuard::NOTHING),
+                false => {
+                    locate::by_hint(function, sandbox.identity() as usize, &sandbox.settings.name)
+                }
+            };
+        }
+        match first_handle(capabilities).filter(|_| self.placement == Placement::Handles) {
+            Some(HandleLocation::Here(_)) => return Destination::Here(LocalSandboxGuard::NOTHING),
+            Some(HandleLocation::Imported(number)) => {
+                return locate::by_hint(function, number, "of a handle");
+            }
+            _ => {}
+        }
         if self.needs_the_host()
             && let Some(destination) = locate::through_host(self.key(), function)
         {
@@ -79,6 +117,22 @@ impl Place {
         if locate::is_inside(sandbox.identity(), settings) {
             return Destination::Here(LocalSandboxGuard::NOTHING);
         }
-        Destination::Elsewhere(Callee { name: settings.name, codec_flag: codec_flag(settings) })
+        Destination::Elsewhere(Callee {
+            name: settings.name.clone(),
+            codec_flag: codec_flag(settings),
+        })
     }
+}
+
+#[inline(always)]
+fn first_handle(capabilities: Capabilities<'_>) -> Option<HandleLocation> {
+    let mut first = None;
+    // What is wrong with a capability is found again later.
+    let _ = capabilities(&mut |capability| {
+        if let Capability::Handle { location, .. } = capability {
+            first.get_or_insert_with(|| location.clone());
+        }
+        Ok(())
+    });
+    first
 }

@@ -10,7 +10,7 @@ use super::Place;
 use crate::guest::locate::Destination;
 use crate::guest::{entries, nested};
 use crate::host::registry::{self, Listed, Listing};
-use crate::host::{self, Function};
+use crate::host::{self, Function, Runtime, Sandbox};
 #[cfg(feature = "async")]
 use crate::values::TypedCaller;
 use crate::values::codec::CodecChoice;
@@ -22,6 +22,30 @@ pub trait Site {
     const NAME: &'static str;
     /// The sandbox that it runs in.
     const PLACE: Place;
+
+    /// The argument that its `in` names, if it names one.
+    #[inline(always)]
+    fn given(&self) -> Option<&Sandbox> {
+        None
+    }
+}
+
+/// A site with the argument that its `in` names.
+pub struct Given<'a, S>(pub S, pub &'a Sandbox);
+
+impl<S: Site> Site for Given<'_, S> {
+    const NAME: &'static str = S::NAME;
+    const PLACE: Place = S::PLACE;
+
+    #[inline(always)]
+    fn given(&self) -> Option<&Sandbox> {
+        Some(self.1)
+    }
+}
+
+#[inline(always)]
+fn runtime_at<S: Site>(site: &S) -> &Runtime {
+    site.given().unwrap_or_else(|| S::PLACE.sandbox()).runtime()
 }
 
 /// All that is known of a sandboxed function as the program is built.
@@ -36,6 +60,7 @@ trait SandboxedFn: Sized {
         entry: enter::<Self>,
         capabilities: Args::<Self>::CAPABILITIES,
         validates: Self::VALIDATES,
+        placement: Self::Site::PLACE.placement,
     };
 }
 
@@ -63,7 +88,7 @@ impl<F: SandboxedFn> Listed for F {
 /// than the call: the stub sees to that with [`IntoSandbox`](super::IntoSandbox).
 // The bounds are written out, so that the error about a type that cannot cross names one of them.
 #[inline]
-pub fn call<S, K, A, M, R, N, F>(_: S, _: K, args: A, body: F) -> Result<R, Fault>
+pub fn call<S, K, A, M, R, N, F>(site: S, _: K, args: A, body: F) -> Result<R, Fault>
 where
     S: Site,
     K: CodecChoice,
@@ -71,12 +96,12 @@ where
     R: ReturnValue<K::Codec, N>,
     F: FnOnce(A) -> R,
 {
-    call_from_either_side::<StubOf<S, K, A, M, R, N, F>>(args, body)
+    call_from_either_side::<StubOf<S, K, A, M, R, N, F>>(&site, args, body)
 }
 
 /// Like [`call`], for an `async fn`.
 #[cfg(feature = "async")]
-pub async fn call_async<S, K, A, M, R, N, F>(_: S, _: K, args: A, body: F) -> Result<R, Fault>
+pub async fn call_async<S, K, A, M, R, N, F>(site: S, _: K, args: A, body: F) -> Result<R, Fault>
 where
     S: Site,
     K: CodecChoice,
@@ -85,33 +110,39 @@ where
     F: FnOnce(A) -> R,
 {
     if in_guest() {
-        return call_from_guest::<StubOf<S, K, A, M, R, N, F>>(args, body);
+        return call_from_guest::<StubOf<S, K, A, M, R, N, F>>(&site, args, body);
     }
-    let (sandbox, function) = (S::PLACE.sandbox(), StubOf::<S, K, A, M, R, N, F>::FUNCTION);
-    let failed = |cause| host::report_fault(sandbox, &function, cause);
+    let (named, function) = (runtime_at(&site), StubOf::<S, K, A, M, R, N, F>::FUNCTION);
     let mut caller = TypedCaller::<K::Codec, A, M, R, N>::new(args);
-    let call = host::future::start(sandbox, function.clone(), &mut caller).map_err(failed)?;
+    let elsewhere = host::home_elsewhere(named, &function, &caller);
+    let runtime = elsewhere.as_deref().unwrap_or(named);
+    let failed = |cause| host::report_fault(runtime, Some(&function.name), cause);
+    let call = host::future::start(runtime, function.clone(), &mut caller).map_err(failed)?;
     // Awaiting a generic future would keep this one from being `Send`: see `TypedCaller`.
     let reply = call.reply().await.map_err(failed)?;
-    reply.deliver(sandbox, &mut caller).map_err(failed)
+    reply.deliver(runtime, &mut caller).map_err(failed)
 }
 
 #[inline(always)]
-fn call_from_either_side<F: SandboxedFn>(args: Args<F>, body: F::Body) -> Result<Output<F>, Fault> {
+fn call_from_either_side<F: SandboxedFn>(
+    site: &F::Site,
+    args: Args<F>,
+    body: F::Body,
+) -> Result<Output<F>, Fault> {
     if in_guest() {
-        return call_from_guest::<F>(args, body);
+        return call_from_guest::<F>(site, args, body);
     }
-    host::call(
-        F::Site::PLACE.sandbox(),
-        const { &F::FUNCTION },
-        &mut CallerOf::<F::Types>::new(args),
-    )
+    host::call(runtime_at(site), const { &F::FUNCTION }, &mut CallerOf::<F::Types>::new(args))
 }
 
 #[inline(never)]
-fn call_from_guest<F: SandboxedFn>(args: Args<F>, body: F::Body) -> Result<Output<F>, Fault> {
+fn call_from_guest<F: SandboxedFn>(
+    site: &F::Site,
+    args: Args<F>,
+    body: F::Body,
+) -> Result<Output<F>, Fault> {
     let number = registry::register::<F>();
-    match F::Site::PLACE.destination(number) {
+    match F::Site::PLACE.destination(number, site.given(), &|visit| args.capabilities(visit)) {
         Destination::Here(_own) => Ok(body(args)),
         Destination::Elsewhere(callee) => {
             nested::call(callee, F::Site::NAME, number, &mut CallerOf::<F::Types>::new(args))

@@ -2,8 +2,9 @@
 
 pub mod environment;
 
+use std::borrow::Cow;
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sandgate_core::policy::Grants;
 
@@ -106,9 +107,9 @@ pub const LARGEST_STACK: usize = 2 << 30;
 /// The identity of a one-call fork. The facades' functions are plain calls in it.
 pub const ONE_CALL_FORK: u64 = 0;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Settings {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub backend: Option<Backend>,
     pub threat: Threat,
     pub host_memory: HostMemory,
@@ -116,6 +117,13 @@ pub struct Settings {
     pub spares: usize,
     pub transient: bool,
     pub timeout: Option<Duration>,
+    pub deadline: Option<Duration>,
+    /// When a session ends.
+    pub expires: Option<Instant>,
+    pub max_queue: Option<usize>,
+    pub max_calls: Option<u64>,
+    pub idle_timeout: Option<Duration>,
+    pub forwards_logs: bool,
     pub memory_limit: Option<usize>,
     pub stack_size: usize,
     pub max_message: usize,
@@ -135,7 +143,7 @@ pub struct Settings {
 impl Settings {
     pub const fn new(name: &'static str) -> Self {
         Self {
-            name,
+            name: Cow::Borrowed(name),
             backend: None,
             threat: Threat::Bugs,
             host_memory: HostMemory::Hidden,
@@ -143,6 +151,12 @@ impl Settings {
             spares: 0,
             transient: false,
             timeout: None,
+            deadline: None,
+            expires: None,
+            max_queue: None,
+            max_calls: None,
+            idle_timeout: None,
+            forwards_logs: false,
             memory_limit: None,
             stack_size: 8 << 20,
             max_message: 1 << 30,
@@ -161,6 +175,9 @@ impl Settings {
     /// Whether calls need the watchdog.
     #[inline]
     pub fn has_limits(&self) -> bool {
-        self.timeout.is_some() || self.memory_limit.is_some()
+        self.timeout.is_some()
+            || self.deadline.is_some()
+            || self.expires.is_some()
+            || self.memory_limit.is_some()
     }
 }

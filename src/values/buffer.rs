@@ -10,9 +10,9 @@ use serde_fast::Error;
 use super::{Grant, GrantKind, Receiver};
 
 /// A sandbox that has been granted a buffer.
-pub trait Grantee: Sync + RefUnwindSafe {
+pub trait Grantee: Send + Sync + RefUnwindSafe {
     /// Has its guests unmap, before their next calls, the buffers that have gone.
-    fn request_unmap(&'static self);
+    fn request_unmap(&self);
 }
 
 /// It gives no view of its bytes, so there may be several for one buffer.
@@ -23,7 +23,7 @@ pub struct SharedBuffer {
     /// Absent in a guest.
     memory: Option<Arc<SharedMemory>>,
     /// Each with whether it may write.
-    grants: Vec<(&'static dyn Grantee, bool)>,
+    grants: Vec<(Arc<dyn Grantee>, bool)>,
     /// Whether an `async` call has borrowed it since it was last written.
     pub was_lent: AtomicBool,
 }
@@ -55,9 +55,9 @@ impl SharedBuffer {
         self.len
     }
 
-    pub fn grant(&mut self, sandbox: &'static dyn Grantee, writable: bool) {
+    pub fn grant(&mut self, sandbox: Arc<dyn Grantee>, writable: bool) {
         assert!(self.memory.is_some(), "only the host can grant a shared buffer");
-        self.grants.retain(|(granted, _)| !std::ptr::addr_eq(*granted, sandbox));
+        self.grants.retain(|(granted, _)| !Arc::ptr_eq(granted, &sandbox));
         self.grants.push((sandbox, writable));
     }
 
@@ -65,7 +65,7 @@ impl SharedBuffer {
     #[inline]
     pub fn access(&self, sandbox: &dyn Grantee) -> Option<(&Arc<SharedMemory>, bool)> {
         let (_, writable) =
-            self.grants.iter().find(|(granted, _)| std::ptr::addr_eq(*granted, sandbox))?;
+            self.grants.iter().find(|(granted, _)| std::ptr::addr_eq(&**granted, sandbox))?;
         Some((self.memory.as_ref()?, *writable))
     }
 

@@ -39,7 +39,7 @@ pub use cursors::{Receiver, Sender};
 pub use lender::Lender;
 pub use loopback::Loopback;
 pub use results::{BuiltInReturn, ReturnValue};
-pub use token::{HandleLocation, ObjectOwner, OwnedToken, Token};
+pub use token::{HandleLocation, Home, ObjectOwner, OwnedToken, Token};
 
 /// An argument that is passed by value.
 pub struct Val<T>(pub T);

@@ -1,9 +1,10 @@
 //! How a handle names its object.
 
-use std::mem::ManuallyDrop;
+use std::any::Any;
+use std::sync::Arc;
 
 /// Where a handle is, which decides what it knows of its object.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum HandleLocation {
     Host(Token),
     /// In the guest that has the object, with its id.
@@ -13,32 +14,55 @@ pub enum HandleLocation {
 }
 
 /// In the host: names one object of one guest.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Token {
-    pub owner: &'static dyn ObjectOwner,
-    pub slot: usize,
-    pub epoch: u64,
+    pub home: Arc<Home>,
     pub id: usize,
 }
 
-/// The sandbox whose guests hold the objects.
-pub trait ObjectOwner: Sync {
+/// Names one guest. All its tokens share this, so it lives for as long as the guest has handles.
+pub struct Home {
+    pub owner: Arc<dyn ObjectOwner>,
+    pub slot: usize,
+    pub epoch: u64,
+}
+
+impl Drop for Home {
+    fn drop(&mut self) {
+        self.owner.last_handle_has_gone(self);
+    }
+}
+
+/// The sandbox or session whose guests hold the objects.
+pub trait ObjectOwner: Any + Send + Sync {
     /// Has the object dropped soon. It never waits for the guest.
-    fn drop_later(&'static self, token: &Token);
+    fn drop_later(&self, token: &Token);
+
+    fn last_handle_has_gone(&self, home: &Home);
 }
 
 /// A token whose object is dropped with it.
-pub struct OwnedToken(pub Token);
+pub struct OwnedToken {
+    pub token: Token,
+    is_given_away: bool,
+}
 
 impl OwnedToken {
+    pub fn new(token: Token) -> Self {
+        Self { token, is_given_away: false }
+    }
+
     /// Leaves the object to a new owner.
-    pub fn into_token(self) -> Token {
-        ManuallyDrop::new(self).0
+    pub fn into_token(mut self) -> Token {
+        self.is_given_away = true;
+        self.token.clone()
     }
 }
 
 impl Drop for OwnedToken {
     fn drop(&mut self) {
-        self.0.owner.drop_later(&self.0);
+        if !self.is_given_away {
+            self.token.home.owner.drop_later(&self.token);
+        }
     }
 }

@@ -14,7 +14,7 @@ use crate::sys::c_stdio;
 
 pub fn fork_server(config: &Config, socket: UnixStream, origin: Origin) -> io::Result<Pid> {
     let shares_session = session::may_be_shared();
-    let forked = streams::with_locks(Some(config.name), || {
+    let forked = streams::with_locks(Some(&config.name), || {
         flush_c_streams(origin);
         // SAFETY: the child never returns from this function, and glibc's `fork` leaves the
         // allocator usable in it.

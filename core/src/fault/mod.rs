@@ -32,7 +32,7 @@ pub enum FaultKind {
     Exit,
     /// A Rust panic. The message holds its text.
     Panic,
-    /// The call ran past the sandbox's timeout.
+    /// The call ran past the sandbox's timeout or deadline, or past the end of its session.
     Timeout,
     /// The guest passed the sandbox's memory limit, or an allocation failed.
     OutOfMemory,
@@ -53,7 +53,36 @@ pub enum FaultKind {
     /// A stream failed as its buffer was emptied after the body, and the result has no place for an
     /// `io::Error`. The message holds the error's text.
     Stream,
+    /// As many callers as `max_queue` allows were waiting already. The call has not begun.
+    Busy,
+    /// `cancel` has ended the call.
+    Cancelled,
 }
+
+/// Every kind, each at the index that `as usize` gives it.
+pub const FAULT_KINDS: [FaultKind; 18] = {
+    use FaultKind::*;
+    [
+        Memory,
+        StackOverflow,
+        Signal,
+        Abort,
+        Exit,
+        Panic,
+        Timeout,
+        OutOfMemory,
+        Denied,
+        BadReply,
+        TooLarge,
+        Encode,
+        Reentrant,
+        StaleHandle,
+        Unavailable,
+        Stream,
+        Busy,
+        Cancelled,
+    ]
+};
 
 /// What went wrong, before it is known in which sandbox and function.
 #[derive(Clone, Debug)]
@@ -112,10 +141,10 @@ impl Cause {
 
     /// Names the place where this happened.
     #[cold]
-    pub fn at(self, sandbox: &'static str, function: Option<FunctionName>) -> Fault {
+    pub fn at(self, sandbox: &str, function: Option<FunctionName>) -> Fault {
         Fault(Box::new(Details {
             cause: self,
-            place: Some((sandbox, function)),
+            place: Some((sandbox.into(), function)),
             from_guest: false,
         }))
     }
@@ -165,7 +194,7 @@ pub struct Fault(Box<Details>);
 struct Details {
     cause: Cause,
     /// Absent when the cause's text is a whole message that has crossed a boundary.
-    place: Option<(&'static str, Option<FunctionName>)>,
+    place: Option<(String, Option<FunctionName>)>,
     from_guest: bool,
 }
 
@@ -268,6 +297,7 @@ impl From<Fault> for io::Error {
             FaultKind::Timeout => io::ErrorKind::TimedOut,
             FaultKind::OutOfMemory => io::ErrorKind::OutOfMemory,
             FaultKind::Denied => io::ErrorKind::PermissionDenied,
+            FaultKind::Busy => io::ErrorKind::ResourceBusy,
             _ => io::ErrorKind::Other,
         };
         io::Error::new(kind, fault)

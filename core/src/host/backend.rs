@@ -12,7 +12,7 @@ use crate::protocol::{CallFlags, GuestConfig, Mailbox};
 #[derive(Clone, Debug)]
 pub struct Config {
     /// The sandbox's name.
-    pub name: &'static str,
+    pub name: String,
     /// What each guest is told.
     pub guest: GuestConfig,
     /// The size of a guest's main stack, a multiple of a page.

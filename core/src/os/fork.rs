@@ -28,7 +28,20 @@ pub fn watch() {
 /// A value made on first use in each process. The parent's is leaked in a child, never dropped.
 pub struct PerProcess<T>(AtomicPtr<(u64, T)>, PhantomData<fn() -> T>);
 
-impl<T: Sync + 'static> PerProcess<T> {
+impl<T> Drop for PerProcess<T> {
+    fn drop(&mut self) {
+        let stored = *self.0.get_mut();
+        // SAFETY: a stored pointer comes from a box that only this frees, and nothing borrows
+        // `self` any more. It was stored for a `T` that may be sent to this thread.
+        unsafe {
+            if stored.as_ref().is_some_and(|(made_in, _)| *made_in == generation()) {
+                drop(Box::from_raw(stored));
+            }
+        }
+    }
+}
+
+impl<T: Send + Sync> PerProcess<T> {
     /// No value yet.
     #[allow(clippy::new_without_default)]
     pub const fn new() -> Self {
@@ -37,19 +50,19 @@ impl<T: Sync + 'static> PerProcess<T> {
 
     /// This process's value, if it has one.
     #[inline]
-    pub fn existing(&self) -> Option<&'static T> {
-        Self::current(self.0.load(Acquire))
+    pub fn existing(&self) -> Option<&T> {
+        self.current(self.0.load(Acquire))
     }
 
     /// The value of the nearest ancestor that had one, until this process has its own. A lock in it
     /// may be held for ever.
-    pub fn inherited(&self) -> Option<&'static T> {
-        let (made_in, value) = Self::entry(self.0.load(Acquire))?;
+    pub fn inherited(&self) -> Option<&T> {
+        let (made_in, value) = self.entry(self.0.load(Acquire))?;
         (*made_in != generation()).then_some(value)
     }
 
     /// This process's value.
-    pub fn get(&self) -> &'static T
+    pub fn get(&self) -> &T
     where
         T: Default,
     {
@@ -58,29 +71,28 @@ impl<T: Sync + 'static> PerProcess<T> {
 
     /// This process's value. Racing threads may each run `make`; one result is kept.
     #[inline]
-    pub fn get_or(&self, make: impl FnOnce() -> T) -> &'static T {
+    pub fn get_or(&self, make: impl FnOnce() -> T) -> &T {
         self.existing().unwrap_or_else(|| self.install(make))
     }
 
     #[inline]
-    fn current(stored: *mut (u64, T)) -> Option<&'static T> {
-        let (made_in, value) = Self::entry(stored)?;
+    fn current(&self, stored: *mut (u64, T)) -> Option<&T> {
+        let (made_in, value) = self.entry(stored)?;
         (*made_in == generation()).then_some(value)
     }
 
     #[inline]
-    fn entry(stored: *mut (u64, T)) -> Option<&'static (u64, T)> {
-        // SAFETY: a pointer that has been stored comes from a box that is never freed.
+    fn entry(&self, stored: *mut (u64, T)) -> Option<&(u64, T)> {
+        // SAFETY: a pointer that has been stored comes from a box that outlives `self`'s borrows.
         unsafe { stored.as_ref() }
     }
 
     #[cold]
-    fn install(&self, make: impl FnOnce() -> T) -> &'static T {
+    fn install(&self, make: impl FnOnce() -> T) -> &T {
         watch();
         let made = Box::into_raw(Box::new((generation(), make())));
-        let stored = self
-            .0
-            .fetch_update(AcqRel, Acquire, |old| Self::current(old).is_none().then_some(made));
+        let stored =
+            self.0.fetch_update(AcqRel, Acquire, |old| self.current(old).is_none().then_some(made));
         if stored.is_err() {
             // SAFETY: `made` came from `Box::into_raw` above and was not published.
             drop(unsafe { Box::from_raw(made) });

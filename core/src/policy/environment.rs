@@ -13,12 +13,12 @@ const LONGEST_VARIABLE: usize = 128 << 10;
 
 /// The variables that the guests of a sandbox start with.
 pub fn of_guests(grants: &Grants) -> Environment {
-    let patterns = defaults::VARIABLES.iter().chain(grants.environment);
+    let patterns = defaults::VARIABLES.iter().copied().chain(grants.environment.iter());
     let passes = |name: &OsStr| patterns.clone().any(|pattern| matches(pattern, name.as_bytes()));
     let mut environment: Environment =
         std::env::vars_os().filter(|(name, _)| passes(name)).collect();
-    let temp_dir = grants.temp_bytes.map(|_| &("TMPDIR", "/tmp"));
-    for (name, value) in temp_dir.into_iter().chain(grants.variables) {
+    let temp_dir = grants.temp_bytes.map(|_| ("TMPDIR".as_ref(), "/tmp".as_ref()));
+    for (name, value) in temp_dir.into_iter().chain(grants.own_variables()) {
         environment.retain(|(other, _)| other != name);
         environment.push((name.into(), value.into()));
     }
@@ -27,13 +27,13 @@ pub fn of_guests(grants: &Grants) -> Environment {
 }
 
 /// Fails if the setting `env` has a variable that no environment can hold.
-pub fn check(variables: &[(&str, &str)]) -> Outcome<()> {
-    for (name, value) in variables {
+pub fn check(grants: &Grants) -> Outcome<()> {
+    for (name, value) in grants.own_variables() {
         let flaw = match () {
             _ if name.is_empty() => "its name is empty",
-            _ if name.contains('=') => "its name contains '='",
-            _ if name.contains('\0') => "its name contains a NUL",
-            _ if value.contains('\0') => "its value contains a NUL",
+            _ if name.as_bytes().contains(&b'=') => "its name contains '='",
+            _ if name.as_bytes().contains(&0) => "its name contains a NUL",
+            _ if value.as_bytes().contains(&0) => "its value contains a NUL",
             _ if name.len() + value.len() + 2 > LONGEST_VARIABLE => "it is longer than 128 KiB",
             _ => continue,
         };

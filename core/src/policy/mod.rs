@@ -7,6 +7,7 @@ pub mod action;
 mod defaults;
 pub mod environment;
 pub mod files;
+mod list;
 mod path_rules;
 pub mod process;
 pub mod refusal;
@@ -16,11 +17,12 @@ pub mod supervise;
 pub mod table;
 pub mod temp_dir;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use list::List;
 pub use path_rules::{PathAccess, PathRules};
 pub use table::call_name;
 
@@ -47,18 +49,18 @@ bitflags::bitflags! {
 }
 
 /// What a sandbox's settings add to the defaults.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Grants {
     /// Paths that may be read.
-    pub read: &'static [&'static str],
+    pub read: List<&'static str, PathBuf>,
     /// Paths that may be read and written.
-    pub write: &'static [&'static str],
+    pub write: List<&'static str, PathBuf>,
     /// What else is allowed.
     pub switches: Switches,
     /// Names of environment variables. `*` at the end of one matches anything.
-    pub environment: &'static [&'static str],
+    pub environment: List<&'static str, String>,
     /// Variables that only guests have, with their values.
-    pub variables: &'static [(&'static str, &'static str)],
+    pub variables: List<(&'static str, &'static str), (OsString, OsString)>,
     /// The size of each guest's own `/tmp`, if it has one.
     pub temp_bytes: Option<usize>,
     /// Whether being refused a file that exists ends the guest.
@@ -68,14 +70,22 @@ pub struct Grants {
 impl Grants {
     /// Nothing beyond the defaults.
     pub const NONE: Self = Self {
-        read: &[],
-        write: &[],
+        read: List::EMPTY,
+        write: List::EMPTY,
         switches: Switches::empty(),
-        environment: &[],
-        variables: &[],
+        environment: List::EMPTY,
+        variables: List::EMPTY,
         temp_bytes: None,
         faults_on_refusal: false,
     };
+
+    /// The names and values of [`Self::variables`].
+    pub fn own_variables(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.variables.view(
+            |(name, value)| (name.as_ref(), value.as_ref()),
+            |(name, value)| (&**name, &**value),
+        )
+    }
 }
 
 /// A sandbox's policy, with its paths and variables as they were when it started.
@@ -107,13 +117,14 @@ impl Policy {
         let with = |paths: &'static [&'static str], access| {
             paths.iter().map(move |path| (Path::new(path), access))
         };
-        let granted =
-            with(grants.write, PathAccess::Write).chain(with(grants.read, PathAccess::Read));
+        let granted = (grants.write.iter::<Path>().map(|path| (path, PathAccess::Write)))
+            .chain(grants.read.iter().map(|path| (path, PathAccess::Read)));
+        let writes_all = grants.write.iter::<Path>().any(|path| path == Path::new("/"));
         let given = defaults::PATHS
             .iter()
             .filter(|group| switches.contains(group.needs))
             // Following these paths is a good part of a one-call fork's start.
-            .filter(|group| !(grants.write.contains(&"/") && group.access == PathAccess::Read))
+            .filter(|group| !(writes_all && group.access == PathAccess::Read))
             .flat_map(|group| with(group.paths, group.access))
             .filter(|(path, _)| path.exists());
         let start = (Path::new("."), PathAccess::Look);

@@ -25,7 +25,7 @@ pub fn expand(options: &Options, mut block: ItemForeignMod) -> Result<TokenStrea
             return Err(Error::new_spanned(item, message));
         };
         valid::foreign_function(&declaration.sig)?;
-        let wrapper = wrapper(&block, declaration, true);
+        let wrapper = wrapper(options, &block, declaration, true);
         wrappers.extend(function::expand(options, wrapper, &OnFault::of_attribute(options), None));
     }
     // The block stays, empty, for its `link` attributes and its `unsafe`.
@@ -46,7 +46,10 @@ pub fn take_exported(
             && is_exported(declaration)
         {
             let Err(obstacle) = check_unmarked(block, declaration, used_as_values) else {
-                added.extend(unmarked::expand(options, wrapper(block, declaration.clone(), false)));
+                added.extend(unmarked::expand(
+                    options,
+                    wrapper(options, block, declaration.clone(), false),
+                ));
                 continue;
             };
             let (span, message) = (declaration.sig.ident.span(), unmarked::explain(&obstacle));
@@ -78,7 +81,12 @@ fn check_unmarked(
 }
 
 /// Unless it `adapts` slices, strings and a `Result`, C sees the signature as it is written.
-fn wrapper(block: &ItemForeignMod, declaration: ForeignItemFn, adapts: bool) -> Function {
+fn wrapper(
+    options: &Options,
+    block: &ItemForeignMod,
+    declaration: ForeignItemFn,
+    adapts: bool,
+) -> Function {
     let ForeignItemFn { attrs, vis, mut sig, .. } = declaration;
     sig.safety = match sig.safety {
         Safety::Safe(_) => Safety::Default,
@@ -92,7 +100,8 @@ fn wrapper(block: &ItemForeignMod, declaration: ForeignItemFn, adapts: bool) -> 
         #[allow(non_snake_case, clippy::too_many_arguments, clippy::missing_safety_doc)]
     });
 
-    let arguments = call::name_arguments(&mut sig);
+    let mut arguments = call::name_arguments(&mut sig);
+    arguments.retain(|(name, _)| !options.is_in(name));
     let c_arguments = arguments.iter().map(|(name, PatType { ty, .. })| match adapts {
         true => as_c_argument(name, ty),
         false => (quote!(#ty), quote!(#name)),

@@ -34,6 +34,7 @@ pub fn expand(options: Result<Options>, block: &ItemImpl) -> Result<TokenStream>
             others: options.proxies.as_deref().unwrap_or_default(),
         },
         stubs_only: error.is_some(),
+        is_in_argument: interface(block).iter().any(|it| takes_sandbox(&options, &it.sig)),
     };
     let items = proxy.items(options.proxy.as_ref().unwrap_or(&default_name), block);
     Ok(quote!(#error #block #items))
@@ -44,6 +45,12 @@ struct Proxy<'a> {
     type_name: Ident,
     proxied: Proxied<'a>,
     stubs_only: bool,
+    /// Whether `in` names an argument of some method. The others then follow their proxies.
+    is_in_argument: bool,
+}
+
+fn takes_sandbox(options: &Options, sig: &Signature) -> bool {
+    call::name_arguments(&mut sig.clone()).iter().any(|(name, _)| options.is_in(name))
 }
 
 /// The block's functions that have a visibility, or all if none has.
@@ -182,6 +189,20 @@ impl Proxy<'_> {
         for (name, written) in call::name_arguments(&mut sig) {
             operands.push(self.operand(quote!(#name), name, *written.ty));
         }
+
+        let mut options = (*options).clone();
+        if self.is_in_argument && !takes_sandbox(&options, &sig) {
+            let is_handle = |Operand { argument, .. }: &Operand| {
+                types::is_named(referent(&argument.ty), &["Handle"])
+            };
+            if !operands.iter().any(is_handle) {
+                let message = "nothing says which sandbox this runs in; give it `self`, or the \
+                               argument that `in` names";
+                return Err(Error::new_spanned(&sig.ident, message));
+            }
+            (options.sandbox, options.follows_handles) = (None, true);
+        }
+        let options = &options;
 
         let output = types::output(&sig.output);
         let sandgate = &proxied.sandgate;

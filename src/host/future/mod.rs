@@ -9,6 +9,7 @@ mod scratch;
 mod threads;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_task::Task;
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
@@ -18,10 +19,12 @@ use serde_fast::{Sink, Source};
 
 use self::loans::BufferLoan;
 use self::progress::{DoneOnDrop, Progress, StopOnDrop};
+pub use self::threads::{ThreadPool, run_aside};
 use super::call::{acquire, open_reply, write_request};
 use super::capabilities::wanted_slot;
 use super::forward::{Forwarder, HeldCapability, RemoteCaller, UnreadReply};
-use super::{Function, Sandbox};
+use super::{Function, Runtime};
+use crate::pool::Ticket;
 use crate::settings::environment::codec_flag;
 use crate::values::{Caller, Capability, Grant};
 
@@ -41,23 +44,27 @@ pub struct EncodedReply {
 
 /// Encodes the request, and hands the call to another thread.
 pub fn start(
-    sandbox: &'static Sandbox,
+    runtime: &Runtime,
     function: Function,
     caller: &mut impl Caller,
 ) -> Outcome<PendingCall> {
-    let runtime = sandbox.runtime();
+    let ticket = Ticket::issue(runtime)?;
     runtime.pool.refuse_reentry(wanted_slot(runtime, &function, caller)?)?;
-    let flags = codec_flag(&sandbox.settings)?;
-    let call = detach(sandbox, flags, caller)?;
+    let flags = codec_flag(&runtime.settings)?;
+    let call = detach(runtime, flags, caller)?;
 
     let stop = StopOnDrop(Arc::default());
     let loans = lend_buffers(caller, &stop.0)?;
-    let progress = DoneOnDrop(Arc::clone(&stop.0));
-    let task = threads::run(sandbox, move |waited| {
-        sandbox.runtime().counters.add_time_queued(waited);
-        let done = run_detached(call, sandbox, &function, &progress.0);
-        drop((progress, loans));
-        done
+    let (progress, queued) = (DoneOnDrop(Arc::clone(&stop.0)), Instant::now());
+    let task = threads::run(runtime, |must_wait| {
+        let ticket = if must_wait { progress.0.join_backlog(runtime, ticket)? } else { ticket };
+        Ok(move |runtime: &Runtime| {
+            progress.0.leave_backlog();
+            runtime.counters.add_time_queued(queued.elapsed());
+            let done = run_detached(call, runtime, ticket, &function, &progress.0);
+            drop((progress, loans));
+            done
+        })
     })?;
     Ok(PendingCall { task, flags, stop })
 }
@@ -70,9 +77,9 @@ impl PendingCall {
 }
 
 impl EncodedReply {
-    pub fn deliver<K: Caller>(self, sandbox: &Sandbox, caller: &mut K) -> Outcome<K::Output> {
+    pub fn deliver<K: Caller>(self, runtime: &Runtime, caller: &mut K) -> Outcome<K::Output> {
         let Self { bytes, mut unread, flags } = self;
-        scratch::with_mailbox(&sandbox.settings, |mailbox| {
+        scratch::with_mailbox(&runtime.settings, |mailbox| {
             let len = bytes.len();
             mailbox.writer(0).write(&bytes)?;
             drop(bytes);
@@ -109,7 +116,7 @@ fn no_callbacks() -> Box<Cause> {
 
 /// Makes a call that owns all that it needs.
 fn detach(
-    sandbox: &Sandbox,
+    runtime: &Runtime,
     flags: CallFlags,
     caller: &mut impl Caller,
 ) -> Outcome<Forwarder<EncodedRequest>> {
@@ -117,7 +124,7 @@ fn detach(
     caller.capabilities(&mut |capability| {
         capabilities.push(match capability {
             Capability::Handle { location, is_moved } => {
-                HeldCapability::Handle { location: *location, is_moved }
+                HeldCapability::Handle { location: location.clone(), is_moved }
             }
             Capability::Shared { buffer, is_written } => {
                 HeldCapability::Shared { buffer: buffer.alias(), is_written }
@@ -126,7 +133,7 @@ fn detach(
         });
         Ok(())
     })?;
-    let request = scratch::with_mailbox(&sandbox.settings, |mailbox| {
+    let request = scratch::with_mailbox(&runtime.settings, |mailbox| {
         let request = write_request(mailbox, flags, capabilities.len(), caller)?;
         let mut reader = mailbox.reader(request.payload())?;
         reader.skip(capabilities.len() * Grant::SIZE)?;
@@ -137,11 +144,13 @@ fn detach(
 
 fn run_detached(
     mut call: Forwarder<EncodedRequest>,
-    sandbox: &'static Sandbox,
+    runtime: &Runtime,
+    ticket: Ticket,
     function: &Function,
     progress: &Progress,
 ) -> Outcome<(Vec<u8>, UnreadReply)> {
-    let mut lease = acquire(sandbox, function, &call, None)?;
+    ticket.check_in_queue(runtime)?;
+    let mut lease = acquire(runtime, ticket, function, &call, Some(&progress.watch))?;
     progress.begin()?;
     call.call_on(&mut lease, function, Some(&progress.watch))
 }

@@ -1,13 +1,14 @@
 //! How far an async call has come, and the means to stop it once its future has gone.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
-use sandgate_core::os::threads;
+use sandgate_core::os::{lock, threads};
 
-use crate::pool::Watch;
+use crate::host::Runtime;
+use crate::pool::{Ticket, Watch};
 
 #[derive(Default)]
 pub struct Progress {
@@ -15,6 +16,8 @@ pub struct Progress {
     has_begun: AtomicBool,
     is_abandoned: AtomicBool,
     is_done: AtomicBool,
+    /// The runtime in whose backlog it counts.
+    backlog: Mutex<Option<Arc<Runtime>>>,
 }
 
 fn abandoned() -> Box<Cause> {
@@ -22,6 +25,16 @@ fn abandoned() -> Box<Cause> {
 }
 
 impl Progress {
+    /// Counts the call as queued while it waits for a thread, unless the queue is full.
+    pub fn join_backlog(&self, runtime: &Runtime, ticket: Ticket) -> Outcome<Ticket> {
+        ticket.join_backlog(runtime).inspect(|_| *lock(&self.backlog) = Some(runtime.share()))
+    }
+
+    pub fn leave_backlog(&self) {
+        let runtime = lock(&self.backlog).take();
+        runtime.inspect(|runtime| _ = runtime.pool.backlog.fetch_sub(1, SeqCst));
+    }
+
     /// Fails if the call has been abandoned, which then leaves its instance alone.
     pub fn begin(&self) -> Outcome<()> {
         self.has_begun.store(true, SeqCst);
@@ -57,13 +70,18 @@ pub struct StopOnDrop(pub Arc<Progress>);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
-        if !self.0.abandon() {
+        if self.0.is_done.load(SeqCst) {
+            return;
+        }
+        self.0.leave_backlog();
+        let is_running = self.0.abandon();
+        // This also takes it out of the queue.
+        self.0.watch.stop(&abandoned());
+        if !is_running {
             return;
         }
         // Not on a thread of the pool: they may all be waiting for this very instance.
         let progress = Arc::clone(&self.0);
-        if threads::spawn(c"sandgate stop", move || progress.stop_and_wait()).is_err() {
-            self.0.watch.stop(&abandoned());
-        }
+        let _ = threads::spawn(c"sandgate stop", move || progress.stop_and_wait());
     }
 }

@@ -24,7 +24,7 @@ const FAULT_TEXT_SIZE: usize = 3072;
 /// The refusals of all guests of one sandbox.
 #[derive(Debug)]
 pub struct RefusalLog {
-    sandbox: &'static str,
+    sandbox: String,
     /// Whether each new one is printed.
     explains: bool,
     list: Mutex<List>,
@@ -38,8 +38,8 @@ struct List {
 
 impl RefusalLog {
     /// An empty log.
-    pub fn new(sandbox: &'static str, explains: bool) -> Arc<Self> {
-        Arc::new(Self { sandbox, explains, list: Mutex::default() })
+    pub fn new(sandbox: &str, explains: bool) -> Arc<Self> {
+        Arc::new(Self { sandbox: sandbox.into(), explains, list: Mutex::default() })
     }
 
     /// Oldest first. A last entry stands for those that were not kept.

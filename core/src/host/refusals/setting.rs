@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use crate::policy::refusal::Remedy;
-use crate::policy::{Grants, Switches};
+use crate::policy::{Grants, List, Switches};
 
 const SWITCHES: [(Switches, &str); 5] = [
     (Switches::NETWORK, "allow_network"),
@@ -76,12 +76,12 @@ pub fn merge(settings: impl Iterator<Item = Setting>, grants: &Grants) -> Option
             other => _ = merged.insert(other),
         }
     }
-    let after = |granted: &[&str], added: Vec<String>| {
-        let granted = granted.iter().map(|path| path.to_string());
+    let after = |granted: &List<&str, PathBuf>, added: Vec<String>| {
+        let granted = granted.iter::<Path>().map(|path| path.display().to_string());
         (!added.is_empty()).then(|| granted.chain(BTreeSet::from_iter(added)).collect())
     };
-    merged.extend(after(grants.read, read).map(Setting::Read));
-    merged.extend(after(grants.write, write).map(Setting::Write));
+    merged.extend(after(&grants.read, read).map(Setting::Read));
+    merged.extend(after(&grants.write, write).map(Setting::Write));
     (!merged.is_empty()).then(|| merged.iter().map(Setting::to_string).collect())
 }
 
