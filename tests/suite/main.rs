@@ -74,6 +74,7 @@ mod sqlite_example;
 mod stalls;
 mod standard_streams;
 mod stray_stops;
+mod streams;
 mod strict_overcommit;
 mod syscall_sites;
 mod temp_dir;
