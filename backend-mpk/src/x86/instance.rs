@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome, Termination};
-use sandgate_core::host::{Control, Instance, SharedMemory, Template, diagnose};
+use sandgate_core::host::{Control, GuestFiles, Instance, SharedMemory, Template, diagnose};
 use sandgate_core::os::mapping::{self, Mapping, READ_WRITE};
 use sandgate_core::os::{Errno, image, lock};
 use sandgate_core::policy::MAX_DESCRIPTORS;
@@ -20,6 +20,7 @@ use super::guest::{HAS_SNAPSHOT, resume_as_child, sandgate_unwind};
 use super::memory::snapshot::Snapshot;
 use super::memory::{AddressSpace, GIB};
 use super::monitor;
+use super::passing::Passing;
 use super::sandbox::MpkSandbox;
 use super::sys::failed;
 use super::thread::{self, ThreadBlock};
@@ -38,6 +39,7 @@ pub struct MpkInstance {
     fresh: Option<FreshState>,
     /// How many files it had mapped when it was last fresh.
     file_mappings: u64,
+    passing: Passing,
 }
 
 /// What a rewind goes back to: the guest as it had started, or as a snapshot's function left it.
@@ -79,8 +81,9 @@ impl MpkInstance {
         let domain = Domain::new(sandbox, space);
         // Until the guest sets its FS, any address in its arena marks the thread as a guest's.
         let main = GuestContext::new(start.sp, start.entry, start.sp, domain.rights);
+        let passing = Passing::new(&domain);
         let mut guest =
-            Self { domain, main, program: start.program, fresh: None, file_mappings: 0 };
+            Self { domain, main, program: start.program, fresh: None, file_mappings: 0, passing };
         guest.run(&mailbox).map_err(|cause| Cause::unavailable("start the guest", cause))?;
         if mailbox.message_from_guest().ok() != Some(ToHost::Ready) {
             return Err(Cause::unavailable("start the guest", "it did not report ready"));
@@ -139,6 +142,7 @@ impl MpkInstance {
             thread::prepared(&domain.sandbox.machine).map_err(|_| libc::ENOMEM)?;
         }
         let mut space = lock(&domain.space);
+        space.passed = Default::default();
         space.restore(&mut fresh.memory)?;
         let opened = space.rewind_mailbox()?;
         self.file_mappings = space.file_mappings;

@@ -32,6 +32,7 @@ mod loader;
 mod domain;
 mod monitor;
 mod leftovers;
+mod passing;
 #[allow(unsafe_code)] // enters the guest
 mod instance;
 #[allow(unsafe_code)] // plays a guest in a probe

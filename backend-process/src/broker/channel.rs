@@ -16,7 +16,7 @@ use crate::protocol::broker::ToWorker;
 use crate::wait;
 
 /// About as long as a sleep and a wake-up would take.
-const PATIENCE: Duration = Duration::from_micros(30);
+pub const PATIENCE: Duration = Duration::from_micros(30);
 
 pub struct Channel(pub OwnedFd);
 

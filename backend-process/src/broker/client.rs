@@ -4,7 +4,10 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
+use nix::poll::PollFlags;
 use rustix::fs::{PROC_SUPER_MAGIC, fstatfs};
 use sandgate_core::os::{Errno, paths};
 use sandgate_core::policy::Policy;
@@ -12,13 +15,17 @@ use sandgate_core::policy::files::{self, Answer, FileClient, FileState, Lent, MO
 use sandgate_core::policy::refusal::RefusedCall;
 use sandgate_core::policy::supervise::SyscallError;
 
-use super::channel::Channel;
+use super::channel::{Channel, PATIENCE};
 use super::waiting::WaitingOpens;
 use crate::protocol::broker::{
     ENCLOSURES_SIZE, Enclosed, Enclosures, MAPS, ToWorker, parse_request,
 };
+use crate::sys::poll;
+use crate::wait;
 
 pub struct Client<'a> {
+    /// First, so that the host sees it close before the worker's `/tmp` is deleted.
+    pub host: UnixStream,
     pub channel: Channel,
     pub worker_id: i32,
     pub policy: &'a Policy,
@@ -27,13 +34,37 @@ pub struct Client<'a> {
     /// What the worker has lent for the request in progress.
     pub lent: RefCell<Vec<(i32, Enclosed, Option<OwnedFd>)>>,
     pub waiting: WaitingOpens,
+    /// What the worker has offered to the host.
+    pub offered: Option<OwnedFd>,
 }
 
 impl Client<'_> {
+    /// Waits for a message, and returns whether one is the host's.
+    pub fn is_host_next(&mut self) -> bool {
+        // In this order, so that an order is seen with any request that was sent after it.
+        let sockets = [self.channel.0.as_fd(), self.host.as_fd()];
+        self.waiting.tend_until_input_on(sockets);
+        let look = |may_sleep| {
+            let timeout = if may_sleep { Duration::MAX } else { Duration::ZERO };
+            match poll::ready(sockets.map(|socket| (socket, PollFlags::POLLIN)), timeout) {
+                [false, false] => Err(()),
+                [_, has_order] => Ok(has_order),
+            }
+        };
+        loop {
+            if let Ok(has_order) = wait::eagerly(PATIENCE, (), look) {
+                return has_order;
+            }
+        }
+    }
+
     /// Returns `None` if the worker has gone, or has sent what its supervisor never would.
     pub fn serve_next(&mut self, buffer: &mut [u8]) -> Option<()> {
-        self.waiting.tend_until_input_on(&self.channel);
-        let (message, descriptors) = self.channel.receive(buffer).ok()?;
+        let (message, mut descriptors) = self.channel.receive(buffer).ok()?;
+        if let Some((Enclosures([Some(_), None]), [])) = Enclosures::parse(message) {
+            self.offered = descriptors.pop();
+            return self.channel.send(ToWorker::Value(0, &[]), None).ok();
+        }
         let (enclosures, request) = parse_request(message)?;
         self.accept(enclosures, descriptors)?;
         let answer = files::serve(&request, self);

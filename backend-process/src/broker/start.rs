@@ -1,5 +1,6 @@
 //! Turns a fork of the server into a broker.
 
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::parent_id;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -28,14 +29,21 @@ pub struct BrokerConfig {
     pub server_id: u32,
 }
 
-/// Serves the worker at the other end of `channel` until it has gone.
-pub fn become_broker(config: &BrokerConfig, channel: Channel, worker_id: i32) -> ! {
+/// Whom a new broker serves.
+pub struct Peers {
+    pub channel: Channel,
+    pub worker_id: i32,
+    pub host: UnixStream,
+}
+
+/// Serves the worker until it has gone, or the host is done with it.
+pub fn become_broker(config: &BrokerConfig, peers: Peers) -> ! {
     // A panic must not unwind into a copy of the server's frames.
-    let _ = catch_unwind(AssertUnwindSafe(|| serve(config, channel, worker_id)));
+    let _ = catch_unwind(AssertUnwindSafe(|| serve(config, peers)));
     exit_now(0)
 }
 
-fn serve(config: &BrokerConfig, channel: Channel, worker_id: i32) -> Option<()> {
+fn serve(config: &BrokerConfig, Peers { channel, worker_id, host }: Peers) -> Option<()> {
     let BrokerConfig { policy, fatal_calls, server_id } = config;
     set_pdeathsig(Signal::SIGKILL).ok().filter(|()| parent_id() == *server_id)?;
     if policy.temp_bytes.is_some() {
@@ -46,11 +54,15 @@ fn serve(config: &BrokerConfig, channel: Channel, worker_id: i32) -> Option<()> 
         // It takes no right to search the directory.
         .or_else(|_| paths::open(CWD, c"/proc/thread-self/cwd", libc::O_PATH, 0));
     let state = FileState::new(policy, directory.ok()?.into(), || exit_now(OVERRUN));
-    let (lent, waiting) = Default::default();
-    let mut client = Client { channel, worker_id, policy, fatal_calls, state, lent, waiting };
+    let (lent, waiting, offered) = Default::default();
+    let mut client =
+        Client { host, channel, worker_id, policy, fatal_calls, state, lent, waiting, offered };
     let mut buffer = vec![0; LARGEST_MESSAGE];
     loop {
-        client.serve_next(&mut buffer)?;
+        match client.is_host_next() {
+            true => client.obey_next().ok()?,
+            false => client.serve_next(&mut buffer)?,
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 //! so each waits on a thread of its own.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::time::Duration;
@@ -30,6 +30,10 @@ struct Opener {
 }
 
 impl WaitingOpens {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Returns the socket on which the result will arrive.
     pub fn start(&mut self, fifo: WaitingOpen) -> io::Result<OwnedFd> {
         if self.0.len() >= MOST_WAITING_OPENS {
@@ -49,12 +53,12 @@ impl WaitingOpens {
 
     /// Ends those that the worker lets go of, as each would go on counting as a reader or writer.
     /// It returns at once if none is waiting.
-    pub fn tend_until_input_on(&mut self, requests: &Channel) {
+    pub fn tend_until_input_on(&mut self, requests: [BorrowedFd<'_>; 2]) {
         while !self.0.is_empty() {
             // Requests come first, so that whatever was closed before one is seen with it.
-            let channels = [requests].into_iter().chain(self.0.iter().map(|it| &*it.channel));
-            let mut ready = poll::wait_for_input(channels.map(|it| it.0.as_fd())).into_iter();
-            let has_request = ready.next() == Some(true);
+            let sockets = requests.into_iter().chain(self.0.iter().map(|it| it.channel.0.as_fd()));
+            let mut ready = poll::wait_for_input(sockets).into_iter();
+            let has_request = [ready.next(), ready.next()].contains(&Some(true));
             self.0.extract_if(.., |_| ready.next() == Some(true)).for_each(Opener::end);
             if has_request {
                 return;

@@ -86,6 +86,11 @@ impl ServerConnection {
         self.server.signal(Signal::SIGKILL);
     }
 
+    /// The server's process id.
+    pub fn id(&self) -> i32 {
+        self.server.0.as_raw()
+    }
+
     pub fn is_gone(&self) -> bool {
         self.gone.load(Relaxed)
     }

@@ -13,6 +13,7 @@ mod memory_usage;
 mod worker_socket;
 mod output_copies;
 mod output;
+mod broker_link;
 mod worker_process;
 mod affinity;
 mod crowding;

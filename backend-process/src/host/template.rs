@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
-use sandgate_core::host::{Control, Instance, NewGuest, SharedMemory, Template};
+use sandgate_core::host::{Control, GuestFiles, Instance, NewGuest, SharedMemory, Template};
 use sandgate_core::os::lock;
 use sandgate_core::protocol::{Mailbox, ToGuest, ToHost};
 use sandgate_core::text::printable;

@@ -13,6 +13,7 @@ use sandgate_core::fault::{Cause, Outcome};
 use sandgate_core::host::Control;
 use sandgate_core::os::memory_files::MemoryFiles;
 
+use super::broker_link::BrokerLink;
 use super::connection::ServerConnection;
 use super::memory_usage::MemorySampler;
 use crate::protocol::server::{ServerRequest, SpawnReply, WorkerId};
@@ -104,6 +105,14 @@ impl WorkerProcess {
     /// The wait status of a worker that has gone, if the server can still tell it.
     pub fn status(&self) -> Option<i32> {
         self.ask_for_status().ok().flatten()
+    }
+
+    /// It can be had once.
+    pub fn link_to_broker(&self) -> io::Result<BrokerLink> {
+        let request = ServerRequest::Broker(self.id.key);
+        let ((), mut links) = self.server.request(&request, &[], RESPONSE_TIMEOUT)?;
+        let text = "the worker has ended, or no process or descriptor is free";
+        links.pop().map(|link| BrokerLink(link.into())).ok_or_else(|| io::Error::other(text))
     }
 
     fn ask_for_status(&self) -> io::Result<Option<i32>> {

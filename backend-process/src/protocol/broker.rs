@@ -1,7 +1,8 @@
 //! The messages between a worker and its broker, on a socket that keeps them apart.
 //!
 //! A worker sends [`Enclosures`] and then a request of core's. The broker sends any number of
-//! refusals and questions, and then one result.
+//! refusals and questions, and then one result. One enclosure with no request offers that descriptor
+//! to the host.
 
 use sandgate_core::os::Errno;
 use sandgate_core::policy::files::{LARGEST_ANSWER, LARGEST_REQUEST, Request};

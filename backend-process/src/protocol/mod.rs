@@ -9,6 +9,7 @@ mod status;
 pub mod output;
 mod refusals;
 pub mod broker;
+pub mod loans;
 
 pub use fingerprint::fingerprint;
 pub use pin::PinState;

@@ -59,6 +59,8 @@ pub enum ServerRequest {
     /// Take on the worker with this process id, which a template has forked. It comes with the
     /// broker's end of their socket. The answer is as for `Spawn`.
     Adopt(i32),
+    /// Start this worker's broker if need be. The answer is `()`, the first time with a socket to it.
+    Broker(u64),
     /// The answer is this worker's wait status, if it has ended.
     Status(u64),
     /// Kill this worker. There is no answer.

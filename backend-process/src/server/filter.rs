@@ -162,6 +162,8 @@ fn runtime_exceptions(number: i64, config: &FilterConfig) -> Vec<Vec<WordTest>> 
             Some(vec![marked(), hidden(0, &[Hidden::Link, Hidden::Output, Hidden::Broker], config)])
         }
         libc::SYS_sendmsg => Some(vec![marked(), hidden(0, &[Hidden::Broker], config)]),
+        // The broker can look for what is left of a loan only while the worker may be dumped.
+        libc::SYS_prctl => Some(vec![marked(), argument(0, !0, &[libc::PR_SET_DUMPABLE], true)]),
         libc::SYS_writev => Some(vec![marked(), hidden(0, &[Hidden::Output], config)]),
         libc::SYS_rt_sigreturn => Some(Vec::from_iter(
             config

@@ -13,7 +13,7 @@ use sandgate_core::policy::temp_dir::TempDir;
 use super::filter::{self, FilterConfig};
 use super::lockdown::template_ruleset;
 use super::workers::{Forked, WorkerTable};
-use crate::broker::{BrokerConfig, Channel, become_broker};
+use crate::broker::{BrokerConfig, Channel, Peers, become_broker};
 use crate::protocol::server::{Role, ServerRequest, SpawnReply};
 use crate::sys::stack::GuardedStack;
 use crate::sys::{poll, process};
@@ -55,11 +55,14 @@ impl Prepared {
 }
 
 /// What a fork of the server has yet to set up.
-struct NewWorker {
-    from_host: FromHost,
-    /// Leads to its broker.
-    broker: OwnedFd,
-    role: Role,
+enum NewChild {
+    Worker {
+        from_host: FromHost,
+        /// Leads to its broker.
+        broker: OwnedFd,
+        role: Role,
+    },
+    Broker(Peers),
 }
 
 impl ForkServer {
@@ -71,8 +74,8 @@ impl ForkServer {
             let ready = poll::wait_for_input(own.into_iter().chain(sockets));
             let (&[has_request, has_signal], asking) = ready.split_first_chunk().expect("its own");
             for (key, _) in keys.into_iter().zip(asking).filter(|(_, is_asking)| **is_asking) {
-                if let Some((channel, worker_id)) = self.workers.fork_broker(key) {
-                    become_broker(&self.leave().0, channel, worker_id);
+                if let Some(peers) = self.workers.fork_broker(key, self.prepared.worker) {
+                    become_broker(&self.leave().0, peers);
                 }
             }
             if has_signal {
@@ -80,7 +83,10 @@ impl ForkServer {
                 self.workers.reap_exited();
             }
             if has_request && let Some(new) = self.answer_request()? {
-                let NewWorker { from_host, broker, role } = new;
+                let (from_host, broker, role) = match new {
+                    NewChild::Worker { from_host, broker, role } => (from_host, broker, role),
+                    NewChild::Broker(peers) => become_broker(&self.leave().0, peers),
+                };
                 let template = (role != Role::Calls).then(|| self.prepared.template_rules());
                 let config = self.prepared.worker;
                 let (_, stack, landlock) = self.leave();
@@ -97,8 +103,8 @@ impl ForkServer {
         (self.prepared.broker, self.prepared.stack, self.prepared.landlock)
     }
 
-    /// Returns `Some` only in a new worker.
-    fn answer_request(&mut self) -> io::Result<Option<NewWorker>> {
+    /// Returns `Some` only in a new child.
+    fn answer_request(&mut self) -> io::Result<Option<NewChild>> {
         let (request, mut descriptors) = framing::receive(&self.socket)?;
         match request {
             ServerRequest::Spawn { mailbox_size, ipc_name, role } => {
@@ -110,7 +116,7 @@ impl ForkServer {
                         match self.workers.fork(self.prepared.worker, role) {
                             Ok(Forked::Server(worker)) => Ok(worker),
                             Ok(Forked::Worker { broker }) => {
-                                return Ok(Some(NewWorker { from_host, broker, role }));
+                                return Ok(Some(NewChild::Worker { from_host, broker, role }));
                             }
                             Err(errno) => Err(errno),
                         }
@@ -123,6 +129,13 @@ impl ForkServer {
                 let (id, channel) = (Pid::from_raw(id), descriptors.pop().map(Channel));
                 let reply = self.workers.adopt(id, channel, self.prepared.worker);
                 self.send_spawn_reply(&reply)?;
+            }
+            ServerRequest::Broker(key) => {
+                if let Some(peers) = self.workers.fork_broker(key, self.prepared.worker) {
+                    return Ok(Some(NewChild::Broker(peers)));
+                }
+                let link = self.workers.take_link_to_broker(key);
+                framing::send(&self.socket, &(), link.as_ref().map(AsFd::as_fd).as_slice())?;
             }
             ServerRequest::Status(key) => {
                 framing::send(&self.socket, &self.workers.status(key), &[])?

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 use std::{io, mem};
 
@@ -12,7 +13,7 @@ use nix::unistd::{ForkResult, Pid};
 use sandgate_core::os::Errno;
 use sandgate_core::policy::Switches;
 
-use crate::broker::{Channel, OVERRUN};
+use crate::broker::{Channel, OVERRUN, Peers};
 use crate::fork::streams;
 use crate::protocol::server::{Role, TEMP_DIR_OVERRUN, WorkerId};
 use crate::sys::{poll, process};
@@ -75,6 +76,8 @@ struct WorkerEntry {
     /// The broker's end of their socket. While the server has it too, a worker cannot see the end
     /// of its broker before the server has.
     channel: Option<Channel>,
+    /// The host's end of a socket to the broker, until the host asks for it.
+    hosts_link: Option<UnixStream>,
     /// The broker, and any process that is closing the socket.
     helpers: Vec<Child>,
     has_network: bool,
@@ -187,6 +190,7 @@ impl WorkerTable {
         let entry = WorkerEntry {
             worker,
             channel: Some(channel),
+            hosts_link: None,
             helpers: Vec::new(),
             has_network: config.policy.allows(Switches::NETWORK),
             has_overrun: false,
@@ -203,19 +207,31 @@ impl WorkerTable {
         waiting.filter_map(|(key, it)| Some((*key, it.channel.as_ref()?.0.as_fd())))
     }
 
-    /// Returns `Some` only in the new broker, with its worker's id. If the fork fails, the worker
-    /// finds its socket closed.
-    pub fn fork_broker(&mut self, key: u64) -> Option<(Channel, i32)> {
-        let entry = self.entries.get_mut(&key)?;
+    /// Returns `Some` only in the new broker. If the fork fails, the worker finds its socket closed.
+    pub fn fork_broker(&mut self, key: u64, config: &WorkerConfig) -> Option<Peers> {
+        let entry = self.entries.get_mut(&key).filter(|entry| entry.helpers.is_empty())?;
         // Even with no event asked for, a hang-up is reported.
         let hang_up = (entry.channel.as_ref()?.0.as_fd(), PollFlags::empty());
         let has_gone = poll::ready([hang_up], Duration::ZERO) == [true];
-        match (!has_gone).then(Child::fork) {
-            Some(Ok(None)) => return Some((entry.channel.take()?, entry.worker.id.as_raw())),
-            Some(Ok(Some(broker))) => entry.helpers.push(broker),
-            Some(Err(_)) | None => entry.dismiss_broker(),
+        let link = if has_gone { None } else { UnixStream::pair().ok() };
+        match link.map(|link| (Child::fork(), link)) {
+            Some((Ok(None), (host, _))) => {
+                let worker_id = entry.worker.id.as_raw();
+                return Some(Peers { channel: entry.channel.take()?, worker_id, host });
+            }
+            Some((Ok(Some(broker)), (_, link))) => {
+                entry.helpers.push(broker);
+                // As in `insert`.
+                let moved = rustix::io::fcntl_dupfd_cloexec(&link, config.descriptors.end());
+                entry.hosts_link = Some(moved.map_or(link, UnixStream::from));
+            }
+            Some((Err(_), _)) | None => entry.dismiss_broker(),
         }
         None
+    }
+
+    pub fn take_link_to_broker(&mut self, key: u64) -> Option<UnixStream> {
+        self.entries.get_mut(&key)?.hosts_link.take()
     }
 
     /// The worker's wait status, if it has ended.

@@ -30,6 +30,13 @@ pub fn is_child(id: Pid) -> bool {
     id.is_some_and(|id| waitid(WaitId::Pid(id), only_ask).is_ok())
 }
 
+/// `PR_SET_DUMPABLE` with the mark.
+pub fn set_dumpable(is_dumpable: bool) -> Result<(), Errno> {
+    let args = [libc::PR_SET_DUMPABLE as usize, is_dumpable.into()];
+    // SAFETY: the call takes only integers, and changes no memory.
+    unsafe { syscall::marked(libc::SYS_prctl, args) }.map(drop)
+}
+
 /// A fork that runs no handlers. The parent gets `exit_signal` when the child ends.
 ///
 /// # Safety

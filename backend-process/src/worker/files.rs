@@ -95,6 +95,14 @@ impl WorkerGlobals {
         Ok(Progress::Done(result?))
     }
 
+    /// Returns when the broker has the descriptor. Signals must be blocked.
+    pub(super) fn offer_to_broker(&self, number: RawFd) -> Option<()> {
+        let mut buffer = lock(&EXCHANGE);
+        self.send_to_broker([Some(number), None], &[]).ok()?;
+        let (len, _) = socket::receive_one(self.broker(), &mut *buffer, MsgFlags::empty()).ok()?;
+        matches!(ToWorker::parse(&buffer[..len]), Some(ToWorker::Value(..))).then_some(())
+    }
+
     fn broker(&self) -> RawFd {
         self.config.descriptors.number(Hidden::Broker)
     }

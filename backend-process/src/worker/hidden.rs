@@ -11,7 +11,7 @@ use crate::sys::descriptor;
 /// What a hidden descriptor is for.
 #[derive(Clone, Copy)]
 pub enum Hidden {
-    /// Carries the descriptors of shared buffers from the host.
+    /// Carries the descriptors of shared buffers and of arguments from the host.
     Link,
     /// Carries the calls on stdout and stderr to the host.
     Output,

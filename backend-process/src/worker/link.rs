@@ -13,7 +13,7 @@ use sandgate_core::protocol::{Mailbox, ToGuest, ToHost};
 
 use super::hidden::Hidden;
 use super::state::WORKER;
-use super::{output, template};
+use super::{descriptors, output, template};
 use crate::sys;
 use crate::transport::ipc::IpcChannel;
 use crate::transport::turn;
@@ -45,13 +45,18 @@ impl HostLink for WorkerLink {
                 Some(channel) => exchange_through(channel, mailbox).unwrap_or_else(|| Self::quit()),
                 None => exchange_turns(mailbox.turn()),
             }
-            let address = match mailbox.message_from_host() {
-                Some(ToGuest::Map { size, writable }) => map(with_guard(size), writable),
+            let answer = match mailbox.message_from_host() {
+                Some(ToGuest::Map { size, writable }) => {
+                    ToHost::Mapped(map(with_guard(size), writable))
+                }
                 Some(ToGuest::Unmap { address, size }) => {
                     // SAFETY: the host names a mapping that `map` leaked, between calls.
                     drop(unsafe { Mapping::own(address, with_guard(size)) });
-                    None
+                    ToHost::Mapped(None)
                 }
+                Some(ToGuest::TakeDescriptor) => ToHost::Descriptor(descriptors::take()),
+                Some(ToGuest::OfferDescriptor(it)) => ToHost::Descriptor(descriptors::offer(it)),
+                Some(ToGuest::Expose(it)) => ToHost::Descriptor(descriptors::expose(it)),
                 Some(ToGuest::Keep) => {
                     // SAFETY: the host asks for this between calls.
                     unsafe { mailbox.narrow() };
@@ -60,7 +65,7 @@ impl HostLink for WorkerLink {
                 }
                 _ => return,
             };
-            mailbox.post(ToHost::Mapped(address));
+            mailbox.post(answer);
         }
     }
 

@@ -16,6 +16,7 @@ mod termination;
 pub mod signals;
 mod sockets;
 mod files;
+mod descriptors;
 mod leftovers;
 mod offspring;
 #[allow(unsafe_code)] // is a signal handler, and ends threads

@@ -1,9 +1,11 @@
 //! What runs in the host. A guest that is a fork of it only drops its copies of shared buffers.
 
 mod refusals;
+mod events;
+pub mod host_locks;
+pub mod guest_files;
 mod backend;
 mod diagnosis;
-mod events;
 pub mod required_calls;
 pub mod snapshot;
 #[allow(unsafe_code)] // copies a buffer for a forked child
@@ -11,6 +13,7 @@ mod shared_memory;
 
 pub use backend::{Backend, Config, Control, Instance, NewGuest, Template};
 pub use diagnosis::diagnose;
-pub use events::warn_of_lost_lock;
+pub use guest_files::GuestFiles;
+pub use host_locks::HeldFile;
 pub use refusals::{GuestRefusals, Refusal, RefusalLog};
 pub use shared_memory::{SharedMemory, without_copies};

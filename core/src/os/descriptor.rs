@@ -34,6 +34,12 @@ impl From<std::fs::File> for Descriptor {
     }
 }
 
+impl From<OwnedFd> for Descriptor {
+    fn from(file: OwnedFd) -> Self {
+        Self(file.into_raw_fd())
+    }
+}
+
 impl AsFd for Descriptor {
     fn as_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: this value owns the descriptor, and outlives the borrow.

@@ -27,6 +27,8 @@ pub struct MapsEntry {
     pub is_executable: bool,
     /// Where it starts in the file.
     pub file_offset: usize,
+    /// The device of the file's file system.
+    pub device: u64,
     /// The file's inode, or 0.
     pub inode: u64,
     /// The file, if any.
@@ -48,7 +50,9 @@ pub fn parse_mappings(text: &[u8]) -> Vec<MapsEntry> {
         let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
         let rights = fields.next()?;
         let file_offset = usize::from_str_radix(str::from_utf8(fields.next()?).ok()?, 16).ok()?;
-        let inode = str::from_utf8(fields.nth(1)?).ok()?.parse().ok()?;
+        let (major, minor) = str::from_utf8(fields.next()?).ok()?.split_once(':')?;
+        let [major, minor] = [major, minor].map(|digits| u32::from_str_radix(digits, 16).ok());
+        let inode = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
         let path = fields.next().unwrap_or_default().trim_ascii_start();
         let former_path = path.strip_suffix(b" (deleted)");
         Some(MapsEntry {
@@ -57,6 +61,7 @@ pub fn parse_mappings(text: &[u8]) -> Vec<MapsEntry> {
             is_writable: rights.contains(&b'w'),
             is_executable: rights.contains(&b'x'),
             file_offset,
+            device: libc::makedev(major?, minor?),
             inode,
             path: OsStr::from_bytes(former_path.unwrap_or(path)).into(),
             is_deleted: former_path.is_some(),

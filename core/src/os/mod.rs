@@ -15,6 +15,8 @@ pub mod descriptor;
 pub mod paths;
 #[allow(unsafe_code)] // owns mappings
 pub mod mapping;
+#[allow(unsafe_code)] // asks about a number that may not be open
+pub mod opening;
 pub mod memfd;
 #[allow(unsafe_code)] // reads memory that a guest may be changing
 pub mod read_once;

@@ -32,6 +32,8 @@ kinds! {
     Run = 18, ExportObject = 19, ExportImported = 20, Import = 21, Imported = 22, Release = 23,
     Keep = 24, Kept = 25, Fork = 26, Forked = 27,
     RunTable = 28,
+    TakeDescriptor = 29, OfferDescriptor = 30, Expose = 31, Descriptor = 32,
+    ExportDescriptor = 33, ImportDescriptor = 34,
 }
 
 /// A message as it lies in the mailbox.
@@ -145,6 +147,9 @@ impl Frame {
             Kind::Unmap => ToGuest::Unmap { address: word, size: len },
             Kind::Keep => ToGuest::Keep,
             Kind::Fork => ToGuest::Fork,
+            Kind::TakeDescriptor => ToGuest::TakeDescriptor,
+            Kind::OfferDescriptor => ToGuest::OfferDescriptor(word as i32),
+            Kind::Expose => ToGuest::Expose(word != 0),
             Kind::Continue => ToGuest::Continue,
             Kind::CallbackReturned => ToGuest::CallbackReturned(payload),
             Kind::Callback => ToGuest::Callback { position: word, arguments: payload },
@@ -180,6 +185,9 @@ impl Frame {
             Kind::ExportObject => ToHost::ExportObject(word),
             Kind::ExportImported => ToHost::ExportImported(word),
             Kind::Import => ToHost::Import,
+            Kind::Descriptor => ToHost::Descriptor((flags != 0).then_some(word as i32)),
+            Kind::ExportDescriptor => ToHost::ExportDescriptor(word as i32),
+            Kind::ImportDescriptor => ToHost::ImportDescriptor,
             Kind::Release => ToHost::Release(word),
             _ => return None,
         })
@@ -202,6 +210,9 @@ impl From<ToGuest> for Frame {
             }
             ToGuest::Keep => Self::bare(Kind::Keep, 0),
             ToGuest::Fork => Self::bare(Kind::Fork, 0),
+            ToGuest::TakeDescriptor => Self::bare(Kind::TakeDescriptor, 0),
+            ToGuest::OfferDescriptor(number) => Self::bare(Kind::OfferDescriptor, number as usize),
+            ToGuest::Expose(is_exposed) => Self::bare(Kind::Expose, is_exposed.into()),
             ToGuest::Continue => Self::bare(Kind::Continue, 0),
             ToGuest::CallbackReturned(result) => Self::new(Kind::CallbackReturned, 0, result),
             ToGuest::Callback { position, arguments } => {
@@ -248,6 +259,12 @@ impl From<ToHost> for Frame {
             ToHost::ExportObject(id) => Self::bare(Kind::ExportObject, id),
             ToHost::ExportImported(number) => Self::bare(Kind::ExportImported, number),
             ToHost::Import => Self::bare(Kind::Import, 0),
+            ToHost::Descriptor(number) => Self {
+                flags: number.is_some().into(),
+                ..Self::bare(Kind::Descriptor, number.unwrap_or(0) as usize)
+            },
+            ToHost::ExportDescriptor(number) => Self::bare(Kind::ExportDescriptor, number as usize),
+            ToHost::ImportDescriptor => Self::bare(Kind::ImportDescriptor, 0),
             ToHost::Release(number) => Self::bare(Kind::Release, number),
         }
     }

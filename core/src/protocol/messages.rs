@@ -64,6 +64,12 @@ pub enum ToGuest {
     Keep,
     /// To a template: fork a worker, with the descriptors just sent.
     Fork,
+    /// To a worker: take the descriptor just sent.
+    TakeDescriptor,
+    /// To a worker: hand the descriptor of this number to the broker.
+    OfferDescriptor(i32),
+    /// Between calls, to a worker: let the broker see its descriptors and mappings, or no longer.
+    Expose(bool),
     /// The guest's last message has been dealt with, and has no result.
     Continue,
     /// The result of [`ToHost::Callback`].
@@ -78,7 +84,8 @@ pub enum ToGuest {
     RunsHere,
     /// That function runs in the sandbox whose name and flags are the payload.
     RunsElsewhere(Payload),
-    /// The number of the handle that [`ToHost::Import`] asked for, if one is left.
+    /// The number of the handle that [`ToHost::Import`] asked for, or of the descriptor that
+    /// [`ToHost::ImportDescriptor`] did, if one is left.
     Imported(Option<usize>),
 }
 
@@ -99,6 +106,9 @@ pub enum ToHost {
     Kept(bool),
     /// The process id that [`ToGuest::Fork`] gave, or its errno.
     Forked(Result<i32, i32>),
+    /// Answers [`ToGuest::TakeDescriptor`] with its number, and [`ToGuest::OfferDescriptor`] and
+    /// [`ToGuest::Expose`] with any. `None` is a failure.
+    Descriptor(Option<i32>),
     /// Run callback `number`, which this call must have been given.
     Callback { number: usize, arguments: Payload },
     /// The result of [`ToGuest::Callback`].
@@ -121,6 +131,10 @@ pub enum ToHost {
     ExportImported(usize),
     /// Take the next handle that the last nested call returned.
     Import,
+    /// Part of the reply: the guest's descriptor of this number.
+    ExportDescriptor(i32),
+    /// Take the next descriptor that the last nested call returned.
+    ImportDescriptor,
     /// Drop the imported handle of this number.
     Release(usize),
 }

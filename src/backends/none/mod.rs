@@ -2,19 +2,23 @@
 //!
 //! Messages, handles and callbacks work as on any backend. Statics are the host's own.
 
+mod files;
 mod guest;
 
 use std::sync::Arc;
 use std::thread::Builder;
 
 use sandgate_core::fault::{Cause, Location, Outcome, Termination};
-use sandgate_core::host::{Backend, Config, Control, Instance, SharedMemory, Template, diagnose};
+use sandgate_core::host::{
+    Backend, Config, Control, GuestFiles, Instance, SharedMemory, Template, diagnose,
+};
 use sandgate_core::os::cpus;
 use sandgate_core::os::mapping::{Mapping, page_size};
 use sandgate_core::os::signals::without_signals;
 use sandgate_core::protocol::mailbox::{self, FIRST_VIEW, Mailbox};
 use sandgate_core::protocol::{CallFlags, StderrTail};
 
+use self::files::SharedTable;
 use self::guest::Turn;
 
 pub struct Unprotected(pub Config);
@@ -29,14 +33,15 @@ impl Backend for Unprotected {
         let theirs = Mailbox::new(view.another_view(FIRST_VIEW).map_err(failed)?, size, limit);
         let mailbox = Mailbox::new(view, size, limit);
         mailbox.set_guest_config(&self.0.guest);
-        let (mut hosts_turn, guests_turn) = Turn::pair();
+        let (turn, guests_turn) = Turn::pair();
+        let mut thread = GuestThread { turn, files: SharedTable::default() };
         let builder = Builder::new().name("sandgate guest".into()).stack_size(self.0.stack_size);
         // One of std's threads, so that a stack overflow is reported as it is outside a sandbox.
         let run = move || guest::run_call_loop(&theirs, guests_turn);
         cpus::unpinned(|| without_signals(|| builder.spawn(run)))
             .map_err(|error| Cause::unavailable("start the guest's thread", error))?;
-        hosts_turn.run(&mailbox)?;
-        Ok((mailbox, Box::new(hosts_turn)))
+        thread.run(&mailbox)?;
+        Ok((mailbox, Box::new(thread)))
     }
 
     fn flags(&self) -> CallFlags {
@@ -51,9 +56,14 @@ impl Backend for Unprotected {
     }
 }
 
-impl Instance for Turn {
+struct GuestThread {
+    turn: Turn,
+    files: SharedTable,
+}
+
+impl Instance for GuestThread {
     fn run(&mut self, mailbox: &Mailbox) -> Outcome<()> {
-        if self.pass() {
+        if self.turn.pass() {
             return Ok(());
         }
         Err(diagnose(

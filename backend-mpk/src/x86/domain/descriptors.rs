@@ -6,10 +6,10 @@
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 
+use sandgate_core::host::host_locks;
 use sandgate_core::os::Errno;
 use sandgate_core::policy::MAX_DESCRIPTORS;
 
-use super::host_locks;
 use super::open_file::OpenFile;
 use super::record_locks::RecordLocks;
 use crate::x86::sys::descriptor::{facts_of, stop_lingering};
@@ -40,7 +40,8 @@ pub struct DescriptorTable {
     in_calls: Vec<Weak<OpenFile>>,
     /// New numbers lie below this.
     pub limit: usize,
-    has_network: bool,
+    /// Whether it may hold the last descriptor of a network socket.
+    pub may_linger: bool,
 }
 
 impl DescriptorTable {
@@ -48,7 +49,7 @@ impl DescriptorTable {
         let standard = [Target::EmptyInput, Target::Output(1), Target::Output(2)];
         let entries = standard.map(|target| Some(Entry { target, close_on_exec: false })).into();
         let (locks, in_calls) = Default::default();
-        Self { locks, entries, in_calls, limit: MAX_DESCRIPTORS, has_network }
+        Self { locks, entries, in_calls, limit: MAX_DESCRIPTORS, may_linger: has_network }
     }
 
     /// What the guest has opened, with each one's number.
@@ -61,6 +62,11 @@ impl DescriptorTable {
 
     fn files(&self) -> impl Iterator<Item = &Arc<OpenFile>> {
         self.numbered_files().map(|(_, file)| file)
+    }
+
+    /// The files that have a number, and those that only a call in progress keeps open.
+    pub fn all_files(&self) -> (Vec<Arc<OpenFile>>, Vec<Arc<OpenFile>>) {
+        (self.files().cloned().collect(), self.in_calls.iter().filter_map(Weak::upgrade).collect())
     }
 
     /// Whether `file` still has a number.
@@ -129,7 +135,7 @@ impl Drop for DescriptorTable {
     fn drop(&mut self) {
         // Closing a socket that lingers would block the host for as long as the guest has chosen.
         // The host's seccomp filter may forbid socket calls to a program that has no use for them.
-        for file in self.files().filter(|_| self.has_network) {
+        for file in self.files().filter(|_| self.may_linger) {
             if facts_of(file).is_ok_and(|facts| facts.kind == libc::S_IFSOCK) {
                 stop_lingering(file);
             }

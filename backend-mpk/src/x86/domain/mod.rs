@@ -1,6 +1,5 @@
 //! What all threads of one guest share, and the means to stop them.
 
-mod host_locks;
 mod open_file;
 mod record_locks;
 pub mod signals;
@@ -24,6 +23,7 @@ use sandgate_core::os::lock;
 use sandgate_core::os::memory_files::MemoryFiles;
 use sandgate_core::os::threads::{self, Thread};
 use sandgate_core::policy::Switches;
+use sandgate_core::policy::files::FileState;
 use sandgate_core::protocol::StderrTail;
 
 pub use self::descriptors::{DescriptorTable, Entry, Target};
@@ -95,6 +95,8 @@ pub struct Domain {
     pub files: Files,
     /// Whether it may have a socket, whose timeouts the monitor must then keep.
     pub has_sockets: AtomicBool,
+    /// Whether it may have one from the host, on which descriptors could arrive.
+    pub has_passed_sockets: AtomicBool,
     /// The host threads that run the guest's other threads, with their ids.
     pub threads: Mutex<Vec<(i32, Thread)>>,
     /// The first termination since the last rewind.
@@ -128,6 +130,7 @@ impl Domain {
                 .into(),
             files: Files::default(),
             has_sockets: sandbox.config.policy.allows(Switches::NETWORK).into(),
+            has_passed_sockets: AtomicBool::new(false),
             threads: Mutex::default(),
             termination: Mutex::default(),
             signals: GuestSignals::new(sandbox.config.policy.allows(Switches::FAULT_HANDLERS)),
@@ -181,6 +184,17 @@ impl Domain {
             thread.join();
         }
         self.end_courier();
+    }
+
+    pub fn file_state(self: &Arc<Self>) -> Arc<FileState> {
+        self.files.get_or_init(|| {
+            let (sandbox, domain) = (&self.sandbox, Arc::downgrade(self));
+            FileState::new(&sandbox.config.policy, Arc::clone(&sandbox.directory), move || {
+                let Some(domain) = domain.upgrade() else { return };
+                domain.terminate(TerminationRecord::without_thread(Termination::TempDirOverrun));
+                domain.kick(0);
+            })
+        })
     }
 
     pub fn processor_time(&self, counted: Counted) -> Duration {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use sandgate_core::host::host_locks::{self, HostLock};
 use sandgate_core::os::Errno;
 use sandgate_core::os::descriptor::Descriptor;
 
-use super::host_locks::{self, HostLock};
 use crate::x86::sys::descriptor::duplicate;
 use crate::x86::sys::locks::{unlock_ranges, unlock_whole};
 
@@ -19,6 +19,8 @@ struct Description {
     is_kept: AtomicBool,
     /// The host's seccomp filter may forbid `flock` to a program that has no use for it.
     has_seen_flock: AtomicBool,
+    /// The host has a copy, so the locks are not the guest's to give up.
+    is_shared_with_host: AtomicBool,
 }
 
 /// It lies above 2, closes on exec, and is closed in a way that spares the host's locks.
@@ -54,6 +56,10 @@ impl OpenFile {
         }
     }
 
+    pub fn note_shared_with_host(&self) {
+        self.parts().1.is_shared_with_host.store(true, Relaxed);
+    }
+
     pub fn note_flock(&self) {
         self.parts().1.has_seen_flock.store(true, Relaxed);
     }
@@ -73,7 +79,10 @@ impl Drop for OpenFile {
         let Some((descriptor, description)) = self.0.take() else { return };
         let host_lock = HostLock::on(&descriptor);
         description.is_kept.fetch_or(host_lock != HostLock::No, Relaxed);
-        if let Some(last) = Arc::into_inner(description).filter(|last| last.is_kept.load(Relaxed)) {
+        let must_unlock = |last: &Description| {
+            last.is_kept.load(Relaxed) && !last.is_shared_with_host.load(Relaxed)
+        };
+        if let Some(last) = Arc::into_inner(description).filter(must_unlock) {
             unlock_ranges(&descriptor);
             if last.has_seen_flock.into_inner() {
                 unlock_whole(&descriptor);

@@ -32,7 +32,9 @@ impl AddressSpace {
     /// Whether the guest can change the file at `path`.
     pub fn can_change(&self, path: &Path) -> bool {
         let keeps_writes = path != Path::new("/dev/zero");
-        is_memory_file(path) || keeps_writes && self.sandbox.config.policy.lets_guests_change(path)
+        is_memory_file(path)
+            || self.passed.covers(path)
+            || keeps_writes && self.sandbox.config.policy.lets_guests_change(path)
     }
 
     /// Whether `region` is code that the guest may write. A scan would prove nothing about it.

@@ -11,6 +11,7 @@ pub mod regions;
 mod page_map;
 pub mod usage;
 mod stubs;
+mod passed;
 mod code;
 mod syscall_sites;
 mod inspect;
@@ -81,6 +82,7 @@ pub struct AddressSpace {
     pub has_shared_memory: bool,
     /// How many it has ever made.
     pub file_mappings: u64,
+    pub passed: passed::PassedPaths,
     pub stubs: stubs::Stubs,
     syscall_sites: syscall_sites::SyscallSites,
     mailbox: mailbox::MailboxView,
@@ -116,6 +118,7 @@ impl AddressSpace {
             loading: true,
             has_shared_memory: false,
             file_mappings: 0,
+            passed: passed::PassedPaths::default(),
             stubs: stubs::Stubs::default(),
             syscall_sites: syscall_sites::SyscallSites::default(),
             mailbox: mailbox::MailboxView::default(),

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use sandgate_core::fault::Termination;
 use sandgate_core::os::{Errno, lock};
 use sandgate_core::policy::Policy;
 use sandgate_core::policy::action::PathCall;
@@ -12,7 +11,6 @@ use sandgate_core::policy::supervise::{GuestThread, Syscall, SyscallResult};
 
 use super::Monitor;
 use super::numbers::{Real, reserve_stdio};
-use crate::x86::domain::TerminationRecord;
 
 struct Client<'a> {
     monitor: &'a Monitor<'a>,
@@ -29,7 +27,7 @@ impl Monitor<'_> {
         let mut message = vec![0; call.room()];
         let len = call.gather(self, &mut message)?;
         let request = Request::parse(&message[..len]).ok_or(libc::EINVAL)?;
-        let client = Client { monitor: self, state: self.file_state() };
+        let client = Client { monitor: self, state: self.domain.file_state() };
         let closes = call.closes_on_exec();
         let _reserved = reserve_stdio()?;
         Ok(match files::serve(&request, &client)? {
@@ -38,17 +36,6 @@ impl Monitor<'_> {
             Answer::Duplicate(number) => self.duplicate(number, closes),
             Answer::Waiting(fifo) => self.uninterrupted(|| self.adopt(fifo.open()?, closes)),
         }?)
-    }
-
-    fn file_state(&self) -> Arc<FileState> {
-        self.domain.files.get_or_init(|| {
-            let (sandbox, domain) = (&self.domain.sandbox, Arc::downgrade(self.domain));
-            FileState::new(&sandbox.config.policy, Arc::clone(&sandbox.directory), move || {
-                let Some(domain) = domain.upgrade() else { return };
-                domain.terminate(TerminationRecord::without_thread(Termination::TempDirOverrun));
-                domain.kick(0);
-            })
-        })
     }
 }
 

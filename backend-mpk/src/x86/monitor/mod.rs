@@ -108,6 +108,9 @@ impl<'a> Monitor<'a> {
         let (as_made, call) = (call, &self.translate(call));
         let (switches, owns) = (self.domain.sandbox.config.policy.switches, numbers::is_own);
         match table::decide(call.number, &call.args, switches, owns) {
+            Ok(Action::Allow) if self.may_receive_descriptors(call) => {
+                Ok(self.receive_without_control(call)?)
+            }
             Ok(Action::Allow) => Ok(self.forward(call)?),
             Ok(Action::Descriptors(which)) => {
                 self.with_mask_of(call, || self.serve_descriptor_call(which, call))

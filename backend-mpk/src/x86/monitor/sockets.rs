@@ -1,7 +1,8 @@
 //! Serves socket pairs, and keeps a socket's timeouts.
 //!
-//! No descriptor ever travels over a pair: its numbers would be the host's.
+//! No descriptor ever travels over a local socket: its numbers would be the host's.
 
+use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -76,6 +77,33 @@ impl Monitor<'_> {
         } else {
             self.serve_socket_call(which, call)
         }
+    }
+
+    #[inline]
+    pub(super) fn may_receive_descriptors(&self, call: &Syscall) -> bool {
+        matches!(call.number, libc::SYS_recvmsg | libc::SYS_recvmmsg)
+            && self.domain.has_passed_sockets.load(Relaxed)
+            && self
+                .check_host_filter(libc::SYS_getsockopt)
+                .and_then(|()| is_of_the_network(call.args[0]))
+                != Ok(true)
+    }
+
+    /// Leaves the kernel no room for control messages, so that it closes any descriptor in them.
+    #[cold]
+    pub(super) fn receive_without_control(&self, call: &Syscall) -> Result<usize, Errno> {
+        let (memory, is_one) = (self.domain.memory, call.number == libc::SYS_recvmsg);
+        let count = if is_one { 1 } else { (call.args[2] as u32).min(libc::UIO_MAXIOV as u32) };
+        let first = call.args[1].wrapping_add(offset_of!(libc::msghdr, msg_controllen));
+        let places =
+            (0..count as usize).map(|at| first.wrapping_add(at * size_of::<libc::mmsghdr>()));
+        let rooms = places.map(|place| Ok((place, memory.read_value::<usize>(place)?)));
+        let rooms = rooms.collect::<Result<Vec<_>, Errno>>()?;
+        rooms.iter().try_for_each(|(place, _)| memory.write_value(*place, &0usize))?;
+        let result = self.forward(call);
+        let filled = result.map_or(0, |count| if is_one { 1 } else { count });
+        rooms.iter().skip(filled).try_for_each(|(place, room)| memory.write_value(*place, room))?;
+        result
     }
 
     /// `SO_PEERCRED`, whose first field is a process id.

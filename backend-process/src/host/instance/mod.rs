@@ -1,5 +1,6 @@
 //! The host's side of one worker.
 
+mod files;
 mod start;
 mod turns;
 
@@ -12,9 +13,10 @@ use std::time::Duration;
 
 use nix::sys::socket::MsgFlags;
 use sandgate_core::fault::{Cause, FaultKind, Location, Outcome, Termination};
-use sandgate_core::host::{Control, GuestRefusals, Instance, SharedMemory, diagnose};
+use sandgate_core::host::{Control, GuestFiles, GuestRefusals, Instance, SharedMemory, diagnose};
 use sandgate_core::protocol::{Mailbox, ToGuest, ToHost};
 
+use self::files::FileTraffic;
 pub use self::start::Birthright;
 use super::affinity::{Affinity, Place};
 use super::crowding::cpu;
@@ -38,8 +40,9 @@ pub struct WorkerInstance {
     server: Arc<ServerHandle>,
     refusals: GuestRefusals,
     refusal_reader: RefusalReader,
-    /// Carries the descriptors of shared buffers.
+    /// Carries the descriptors of shared buffers and of arguments.
     socket: UnixStream,
+    traffic: FileTraffic,
     relay: OutputRelay,
     channel: Option<IpcChannel>,
     pacer: Pacer,
@@ -252,6 +255,7 @@ impl Drop for WorkerInstance {
             true => self.process.terminate_in_background(),
             false => self.process.terminate(),
         }
+        self.traffic.end();
         self.server.ended_workers.fetch_add(1, Relaxed);
     }
 }

@@ -103,6 +103,7 @@ impl WorkerInstance {
             refusals: GuestRefusals::new(&config.refusals),
             refusal_reader: RefusalReader::default(),
             socket,
+            traffic: Default::default(),
             relay,
             channel: None,
             pacer: Pacer::new(&CROWDING),

@@ -7,7 +7,7 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Mode, RenameFlags};
 
 use super::client::{Answer, Served, Server};
 use super::modes::{NewMode, SET_ID};
-use super::place::Zone;
+use super::place::{Zone, join, names};
 use super::request::Request;
 use super::walk::{Entry, Follow};
 use crate::os::paths;
@@ -94,6 +94,7 @@ impl Server<'_> {
         let entry = self.vacant_entry(request, index)?;
         self.require_parent(&entry)?;
         self.require_links(&entry)?;
+        self.keep_off_grants(&entry, true)?;
         self.needs(number)?;
         self.check_room(&entry.parent)?;
         Ok(entry)
@@ -138,8 +139,24 @@ impl Server<'_> {
         };
         let is_link = moved.kind() == FileType::Symlink;
         let may_divert = is_link || moved.kind() == FileType::Directory;
+        if may_divert {
+            self.keep_off_grants(to, is_link)?;
+        }
         if may_divert && policy.paths.would_divert(&to.path, is_link) {
             return self.require_links(to);
+        }
+        Ok(())
+    }
+
+    /// The rules do not know that guests can write in a lent directory, and would trust a link there.
+    fn keep_off_grants(&self, entry: &Entry, is_link: bool) -> Served<()> {
+        let Some(policy) = self.client.file_policy().filter(|_| entry.parent.zone.is_lent()) else {
+            return Ok(());
+        };
+        let parent = paths::location(entry.parent.file.number())?;
+        let name = names(&entry.path).last().unwrap_or_default();
+        if policy.paths.would_divert(&join(parent.as_os_str().as_encoded_bytes(), name), is_link) {
+            return Err(self.turn_down(&entry.path, EPERM, Remedy::None));
         }
         Ok(())
     }

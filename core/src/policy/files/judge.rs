@@ -34,6 +34,9 @@ impl Server<'_> {
         match place.zone {
             Zone::Real => policy.paths.permits(&place.path, need) && !place.is_of_a_process(),
             Zone::Temp => true,
+            Zone::Lent { is_writable, .. } => {
+                (is_writable || need != PathAccess::Write) && !place.is_of_a_process()
+            }
             Zone::ViewFile => need != PathAccess::Write,
             _ => need == PathAccess::Look,
         }

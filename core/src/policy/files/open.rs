@@ -84,6 +84,7 @@ impl Server<'_> {
         }
         self.require(&node, PathAccess::Look)?;
         self.require_countable(&node, flags)?;
+        self.note_if_lent(&node.place, &node.place.file, flags)?;
         match node.place.zone {
             Zone::ViewDirectory | Zone::ViewLink(_) => Err(self.withhold(&node.place.path)),
             Zone::HostStream(number) => Ok(Answer::Duplicate(number)),
@@ -111,6 +112,7 @@ impl Server<'_> {
         if writes {
             self.prepare_write(&node)?;
         }
+        self.note_if_lent(&node.place, &node.place.file, flags)?;
         // What is opened is a link in `/proc`.
         let flags = flags & !O_NOFOLLOW;
         if node.kind() == FileType::Fifo && flags & O_NONBLOCK == 0 {
@@ -145,6 +147,7 @@ impl Server<'_> {
     fn make_file(&self, parent: &Place, name: &CStr, flags: i32, mode: NewMode) -> Served {
         let file = paths::open(parent.file.number(), name, flags, mode.bits)?;
         self.finish_new(&file, mode);
+        self.note_if_lent(parent, &file, flags)?;
         self.note_opened(parent, &file);
         Ok(Answer::File(file))
     }

@@ -21,6 +21,11 @@ pub(super) enum Zone {
     Real,
     /// It lies in the guest's own `/tmp`.
     Temp,
+    /// It lies in a directory that is lent for this call.
+    Lent {
+        number: usize,
+        is_writable: bool,
+    },
     /// It is a pipe, a socket or the like, which the guest can reach only by a descriptor.
     Nameless,
     /// It is a text that was made for the guest.
@@ -30,6 +35,17 @@ pub(super) enum Zone {
     ViewLink(Vec<u8>),
     /// It is the host's stdout or stderr, at this number of the guest's.
     HostStream(i32),
+}
+
+impl Zone {
+    pub fn is_lent(&self) -> bool {
+        matches!(self, Self::Lent { .. })
+    }
+
+    /// Whether other programs see the same files.
+    pub fn is_shared(&self) -> bool {
+        matches!(self, Self::Real | Self::Lent { .. })
+    }
 }
 
 pub(super) struct Place {
@@ -81,7 +97,7 @@ impl Place {
 
     /// Whether it lies in a process's directory of a proc file system, wherever that is mounted.
     pub fn is_of_a_process(&self) -> bool {
-        self.zone == Zone::Real
+        self.zone.is_shared()
             && names(&self.path).any(|name| name.iter().all(u8::is_ascii_digit))
             && !fs::fstatfs(&self.file).is_ok_and(|it| it.f_type != fs::PROC_SUPER_MAGIC)
     }
@@ -149,7 +165,13 @@ impl Server<'_> {
                 Zone::Nameless
             }
             _ if names(&path).any(TempDir::is_private_name) => return Err(libc::ENOENT.into()),
-            _ => Zone::Real,
+            _ => match self.in_lent_dir(&path) {
+                Some((shown, zone)) => {
+                    path = shown;
+                    zone
+                }
+                None => Zone::Real,
+            },
         };
         Ok(Node { place: Place { file, path, zone }, status, held: None })
     }

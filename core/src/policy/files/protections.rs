@@ -6,14 +6,14 @@ use rustix::fs::{self, FileType};
 use rustix::process::geteuid;
 
 use super::client::{Served, Server};
-use super::place::{Node, Place, Zone};
+use super::place::{Node, Place};
 
 impl Server<'_> {
     /// Refuses what another user has put in a directory like `/tmp`. `node` is a link that a path
     /// ends in, or what an `open` with `O_CREAT` has found.
     pub fn check_planted(&self, parent: &Place, node: &Node) -> Served<()> {
         let owner = node.status.st_uid;
-        if parent.zone != Zone::Real || owner == geteuid().as_raw() {
+        if !parent.zone.is_shared() || owner == geteuid().as_raw() {
             return Ok(());
         }
         let directory = fs::fstat(&parent.file)?;

@@ -101,6 +101,7 @@ impl Server<'_> {
         };
         self.require(node, PathAccess::Read)?;
         self.needs(libc::SYS_inotify_add_watch)?;
+        self.note_if_lent(&node.place, &node.place.file, O_RDONLY)?;
         Ok(Answer::Value(paths::watch(instance, &node.place.link(), mask)?, Vec::new()))
     }
 
@@ -114,7 +115,7 @@ impl Server<'_> {
         }
         // Looking up the dot takes the right to search it.
         let searchable = paths::open(node.place.file.number(), c".", libc::O_PATH, 0)?;
-        self.client.state().set_directory(searchable.into());
+        self.client.state().enter(searchable.into(), node.place.zone.is_lent());
         Ok(Answer::DONE)
     }
 

@@ -4,18 +4,22 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use super::lent_dirs::{LentDir, LentDirs};
 use crate::os::descriptor::Descriptor;
 use crate::os::memory_files::MemoryFiles;
+use crate::os::opening::FileId;
 use crate::os::{Errno, lock, paths};
 use crate::policy::Policy;
 use crate::policy::temp_dir::TempDir;
 
-/// A guest's working directory, umask and `/tmp`.
+/// A guest's working directory, umask, `/tmp` and lent directories.
 pub struct FileState {
     directory: Mutex<Arc<Descriptor>>,
     pub(super) umask: AtomicU32,
     pub(super) temp: Option<TempDir>,
     pub(super) large_views: MemoryFiles,
+    /// Locked before `directory`.
+    pub(super) lent: Mutex<LentDirs>,
 }
 
 impl FileState {
@@ -26,8 +30,8 @@ impl FileState {
         on_overrun: impl Fn() + Send + Sync + 'static,
     ) -> Self {
         let temp = policy.temp_bytes.map(|bytes| TempDir::new(bytes, on_overrun));
-        let large_views = MemoryFiles::default();
-        Self { directory: directory.into(), umask: policy.umask.into(), temp, large_views }
+        let (large_views, lent) = Default::default();
+        Self { directory: directory.into(), umask: policy.umask.into(), temp, large_views, lent }
     }
 
     /// Takes over the working directory and the umask of `other`.
@@ -39,7 +43,32 @@ impl FileState {
     /// Just what [`inherit`](Self::inherit) takes over, so that it keeps no `/tmp` alive.
     pub fn for_children(&self) -> Self {
         let (directory, umask) = (self.directory().into(), self.umask.load(Relaxed).into());
-        Self { directory, umask, temp: None, large_views: MemoryFiles::default() }
+        let (large_views, lent) = Default::default();
+        Self { directory, umask, temp: None, large_views, lent }
+    }
+
+    /// Lets the guest use a directory.
+    pub fn lend(&self, dir: LentDir) {
+        lock(&self.lent).dirs.push(Arc::new(dir));
+    }
+
+    /// No new request reaches a lent directory, and a working directory in one is left.
+    pub fn take_back_dirs(&self) {
+        let mut lent = lock(&self.lent);
+        lent.dirs.clear();
+        if let Some(directory) = lent.way_back.take() {
+            self.set_directory(directory);
+        }
+    }
+
+    /// Whether the guest has opened this file in a lent directory.
+    pub fn has_opened_in_lent_dir(&self, id: FileId) -> bool {
+        lock(&self.lent).opened.contains_key(&id)
+    }
+
+    /// Forgets those files, once the guest is known to hold none of them.
+    pub fn forget_opened(&self) {
+        lock(&self.lent).opened.clear();
     }
 
     /// Whether what the kernel shows at `real` lies in the guest's own `/tmp`.
@@ -57,7 +86,15 @@ impl FileState {
         Arc::clone(&lock(&self.directory))
     }
 
-    pub(super) fn set_directory(&self, directory: Arc<Descriptor>) {
+    /// Changes the working directory, and keeps the way out of a lent one.
+    pub(super) fn enter(&self, directory: Arc<Descriptor>, is_lent: bool) {
+        let mut lent = lock(&self.lent);
+        let way_back = lent.way_back.take().unwrap_or_else(|| self.directory());
+        lent.way_back = is_lent.then_some(way_back);
+        self.set_directory(directory);
+    }
+
+    fn set_directory(&self, directory: Arc<Descriptor>) {
         *lock(&self.directory) = directory;
     }
 }

@@ -1,4 +1,5 @@
-//! Follows a path as Linux would, but through the guest's views, `/tmp` and working directory.
+//! Follows a path as Linux would, but through the guest's views, `/tmp`, lent directories and
+//! working directory.
 //!
 //! The kernel never follows a link for it. So a place's path is where its descriptor really was when
 //! it was opened. Guests can move it afterwards, but only from one writable place to another.
@@ -141,9 +142,14 @@ impl Server<'_> {
         if is_special || !self.may_call(libc::SYS_openat2) {
             return None;
         }
-        let start = from.map_or(CWD, |from| from.file.number());
-        let file = paths::open_directory_without_links(start, &c_string(folders).ok()?).ok()?;
-        Some(Place { file, path, zone: Zone::Real })
+        let lent = self.lent_dir_at(&path).filter(|_| from.is_none());
+        let (start, folders, zone) = match (from, &lent) {
+            (Some(from), _) => (from.file.number(), folders.to_vec(), from.zone.clone()),
+            (None, Some((dir, rest))) => (dir.root.number(), [b".", *rest].concat(), dir.zone()),
+            (None, None) => (CWD, folders.to_vec(), Zone::Real),
+        };
+        let file = paths::open_directory_without_links(start, &c_string(&folders).ok()?).ok()?;
+        Some(Place { file, path, zone })
     }
 
     fn child(&self, here: &Place, name: &[u8], follows: bool) -> Served<Option<Node>> {
@@ -164,6 +170,9 @@ impl Server<'_> {
         if let Some(temp) = self.temp().filter(|_| path == TEMP) {
             return Self::temp_root(temp)?.examine().map(Some);
         }
+        if let Some(root) = self.lent_root(&path)? {
+            return root.examine().map(Some);
+        }
         let real_temp = self.real_temp_for(here, name)?;
         let holder = real_temp.as_ref().unwrap_or(here);
         match paths::open(holder.file.number(), &c_string(name)?, O_PATH | O_NOFOLLOW, 0) {
@@ -175,6 +184,7 @@ impl Server<'_> {
     fn parent(&self, here: &Place) -> Served<Node> {
         match here.zone {
             Zone::Temp if here.path == TEMP => Place::root()?.examine(),
+            Zone::Lent { .. } if names(&here.path).count() == 1 => Place::root()?.examine(),
             Zone::ViewDirectory => {
                 let above = c_string(split_last(&here.path).0)?;
                 self.walk(AT_FDCWD, &above, Follow::Never)?.existing()

@@ -1,0 +1,20 @@
+//! How a `Dir` names its directory.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+/// Where a `Dir` comes from, which decides what it knows of its directory.
+#[derive(Clone, Debug)]
+pub enum DirLocation {
+    Opened(OpenDir),
+    /// In a guest, with the number that the host gave it for this call.
+    Lent(usize),
+}
+
+/// A directory that stays the same, whatever becomes of its path.
+#[derive(Clone, Debug)]
+pub struct OpenDir {
+    /// It only names the directory.
+    pub root: Arc<OwnedFd>,
+    pub is_writable: bool,
+}
