@@ -10,6 +10,7 @@ use sandgate_core::protocol::CallFlags;
 use super::concessions;
 use crate::backends::ActiveBackend;
 use crate::host::Runtime;
+use crate::settings::Backend;
 
 /// What a sandbox enforces, and why on this backend, from [`Sandbox::report`](crate::Sandbox::report).
 ///
@@ -59,6 +60,9 @@ fn describe(runtime: &Runtime, active: &ActiveBackend) -> Vec<String> {
         count(settings.max_calls),
         time(settings.idle_timeout),
     ));
+    if settings.forwards_logs && matches!(active.kind, Backend::Mpk | Backend::Process) {
+        lines.push("logs: its guests' records and stderr become events of the host".into());
+    }
     let callees: Vec<&str> = runtime.source.callees().map(|callee| &*callee.name).collect();
     lines.push(format!(
         "granted: read {:?}; write {:?}; network {}; variables {:?}; calls {callees:?}",

@@ -141,6 +141,26 @@ settings!(
 
     /// Makes the guest's `log` records, `tracing` events and stderr lines events of the host, in the
     /// caller's span.
+    ///
+    /// The caller's thread emits them before the call returns or faults, with the targets
+    /// `sandgate::guest` and `sandgate::stderr`. Filters see a record's own target, which is also in
+    /// the field `guest.target`. Stderr is then not printed. Text is escaped and bounded. Beyond 4096
+    /// records or 1 MiB in one call, only the last 32 are kept, and an event counts the others.
+    ///
+    /// This takes the guest's global logger and subscriber, so do not install others in a `setup`.
+    ///
+    /// ```
+    /// use sandgate::{Sandbox, sandboxed};
+    ///
+    /// static FONTS: Sandbox = Sandbox::named("fonts").forward_logs();
+    ///
+    /// #[sandboxed(in = FONTS)]
+    /// fn load(name: &str) {
+    ///     tracing::warn!(name, "no such font");
+    /// }
+    ///
+    /// tracing::info_span!("request").in_scope(|| load("Futura"));
+    /// ```
     pub const fn forward_logs(mut self) -> Self {
         self.settings.forwards_logs = true;
         self

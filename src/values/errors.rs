@@ -277,8 +277,8 @@ mod tests {
     fn a_forged_chain_that_is_too_long_is_refused() {
         let forged = |len| {
             let wrappers = (1..len).map(|_| Described::note("again".into())).collect();
-            let json = serde_json::to_string(&WireError { wrappers, root: Root::Errno(1) });
-            serde_json::from_str::<WireError>(&json.unwrap()).map(WireError::into_io)
+            let bytes = serde_fast::to_vec(&WireError { wrappers, root: Root::Errno(1) });
+            serde_fast::from_slice::<WireError>(&bytes.unwrap()).map(WireError::into_io)
         };
         assert_eq!(forged(MAX_CHAIN).unwrap().to_string(), "again");
         let refusal = forged(MAX_CHAIN + 1).unwrap_err().to_string();

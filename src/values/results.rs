@@ -13,7 +13,7 @@ use super::{BuiltIn, Receiver, Sender, ViaSerde};
     message = "`{Self}` cannot be returned from a sandbox",
     label = "not a serde type, a `Handle`, or an `Option`, `Result` or tuple of those",
     note = "derive `Serialize` and `Deserialize` for it, or keep it in the guest behind a `Handle`",
-    note = "an error may also be `io::Error` or `Box<dyn Error + Send + Sync>`"
+    note = "an error may also be `io::Error`, `Box<dyn Error + Send + Sync>` or, with the feature `anyhow`, `anyhow::Error`"
 )]
 pub trait ReturnValue<C, M>: Sized {
     fn send(&self, sender: &mut Sender<'_>) -> Result<(), Error>;

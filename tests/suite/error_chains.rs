@@ -89,15 +89,15 @@ impl From<Fault> for LoadError {
     }
 }
 
-struct Json;
+struct Cbor;
 
-impl Codec for Json {
+impl Codec for Cbor {
     fn encode<T: Serialize>(value: &T, out: impl io::Write) -> Result<(), CodecError> {
-        Ok(serde_json::to_writer(out, value)?)
+        Ok(ciborium::into_writer(value, out)?)
     }
 
     fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecError> {
-        Ok(serde_json::from_slice(bytes)?)
+        Ok(ciborium::from_reader(bytes)?)
     }
 }
 
@@ -197,12 +197,12 @@ both_backends!(
         fn load(number: usize) -> Result<(), LoadError> {
             fail_to_load(number)
         }
-        #[sandboxed(in = SB, codec = Json)]
-        fn load_as_json(number: usize) -> Result<(), LoadError> {
+        #[sandboxed(in = SB, codec = Cbor)]
+        fn load_as_cbor(number: usize) -> Result<(), LoadError> {
             fail_to_load(number)
         }
         assert_fields_cross(load);
-        assert_fields_cross(load_as_json);
+        assert_fields_cross(load_as_cbor);
     }
 
     #[test]
