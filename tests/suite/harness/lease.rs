@@ -47,12 +47,19 @@ pub struct Lease {
 impl Lease {
     /// Waits for room. A test with more sandboxes than there are slots runs by itself.
     pub fn new(backend: Backend, sandboxes: &[&'static Sandbox]) -> Self {
-        let keys = if backend == Backend::Mpk { sandboxes.len() } else { 0 };
+        let mut lease = Self::for_builders(backend, sandboxes.len());
+        lease.sandboxes = sandboxes.to_vec();
+        lease
+    }
+
+    /// Waits for room for `count` sandboxes that the test makes and drops.
+    pub fn for_builders(backend: Backend, count: usize) -> Self {
+        let keys = if backend == Backend::Mpk { count } else { 0 };
         let slots = keys.min(CONCURRENT_MPK_SANDBOXES);
         *SLOT_FREED.wait_while(FREE_SLOTS.lock().unwrap(), |free| *free < slots).unwrap() -= slots;
         // A child is watched by its parent.
         let watchdog = child_case().is_none().then(watchdog);
-        Self { sandboxes: sandboxes.to_vec(), slots, _watchdog: watchdog }
+        Self { sandboxes: Vec::new(), slots, _watchdog: watchdog }
     }
 }
 

@@ -122,19 +122,19 @@ pub fn assert_mentions(text: impl ToString, part: &str) {
 
 /// Checks that the sandbox serves a call.
 #[track_caller]
-pub fn assert_works(sandbox: &'static Sandbox) {
+pub fn assert_works(sandbox: &Sandbox) {
     assert_eq!(sandbox.call(|(a, b)| a + b, (40u32, 2u32)).unwrap(), 42);
 }
 
 /// Adds one to a C global in the guest, and returns it. A fresh guest answers 1.
 #[track_caller]
-pub fn count(sandbox: &'static Sandbox) -> u32 {
+pub fn count(sandbox: &Sandbox) -> u32 {
     sandbox.call(|()| sandgate_fixtures::ordinary::count(), ()).unwrap()
 }
 
 /// Makes the guest fault.
 #[track_caller]
-pub fn crash(sandbox: &'static Sandbox) {
+pub fn crash(sandbox: &Sandbox) {
     // SAFETY: it ends only the guest.
     let result = sandbox.call(|()| unsafe { sandgate_fixtures::bugs::write_wild() }, ());
     assert_eq!(kind_of(result), FaultKind::Memory);
