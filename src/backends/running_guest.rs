@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
 
 use sandgate_core::fault::{Cause, Outcome};
-use sandgate_core::host::{Instance, NewGuest, SharedMemory};
+use sandgate_core::host::{Instance, NewGuest, SharedMemory, with_forwarded_logs};
 use sandgate_core::os::fork;
 use sandgate_core::protocol::{CallFlags, Mailbox};
 use serde_fast::Run;
@@ -88,7 +88,7 @@ impl RunningGuest {
         mailbox.limit_depth(settings.max_depth);
         let mut guest = Self {
             nanoseconds_run: instance.nanoseconds_run(),
-            instance,
+            instance: with_forwarded_logs(instance),
             mailbox,
             flags: backend.flags,
             has_limits: true,

@@ -47,6 +47,7 @@ pub fn config(settings: &Settings, identity: u64, refusals: &Arc<RefusalLog>) ->
         backtraces: std::env::var_os("RUST_BACKTRACE").is_some_and(|value| value != "0"),
         // A bad value is reported by the sandbox that it would apply to.
         bincode_by_default: bincode_by_default().unwrap_or(false),
+        forwards_logs: settings.forwards_logs,
     };
     let stack_size = settings.stack_size.next_multiple_of(mapping::page_size());
     Ok(Config {

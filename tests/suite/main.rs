@@ -39,6 +39,7 @@ mod interfaces;
 mod lifecycle;
 mod lifetimes;
 mod limits;
+mod logs;
 mod mailbox_memory;
 mod measuring;
 mod memory_accounting;

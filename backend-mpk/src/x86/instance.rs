@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome, Termination};
-use sandgate_core::host::{Control, GuestFiles, Instance, SharedMemory, Template, diagnose};
+use sandgate_core::host::{
+    Control, GuestFiles, Instance, LogInbox, SharedMemory, Template, diagnose,
+};
 use sandgate_core::os::mapping::{self, Mapping, READ_WRITE};
 use sandgate_core::os::{Errno, image, lock};
 use sandgate_core::policy::MAX_DESCRIPTORS;
@@ -373,6 +375,10 @@ impl Instance for MpkInstance {
 
     fn control(&self) -> Arc<dyn Control> {
         Arc::clone(&self.domain) as Arc<dyn Control>
+    }
+
+    fn log_inbox(&self) -> Option<Arc<LogInbox>> {
+        self.domain.logs.clone()
     }
 }
 

@@ -7,7 +7,7 @@
 use std::ffi::CStr;
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -17,11 +17,13 @@ use nix::poll::PollFlags;
 use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, socketpair};
 use nix::unistd;
 use rustix::fs::{OFlags, fcntl_getfl};
+use sandgate_core::host::LogInbox;
 use sandgate_core::os::Errno;
 use sandgate_core::os::memory_files::MemoryFiles;
 use sandgate_core::os::threads::{self, Thread};
+use sandgate_core::protocol::logs::LOG_DESCRIPTOR;
 
-use super::output_copies::OutputCopies;
+use super::output_copies::{OutputCopies, WriteSome};
 use super::worker_socket::WorkerSocket;
 use crate::protocol::output::{ANSWER_SIZE, LARGEST_WRITE, OutputHeader, RESULT_SIZE};
 use crate::sys::descriptor::{self, StreamQuery};
@@ -31,19 +33,19 @@ use crate::wait::ATTEMPT_TIMEOUT;
 /// Drop it only once the worker has gone.
 pub struct OutputRelay {
     socket: Arc<WorkerSocket>,
+    /// Takes the place of the host's stderr, if the sandbox forwards logs.
+    pub logs: Option<Arc<LogInbox>>,
     /// When the thread's work ends, it leaves in the channel what must outlive the worker.
     thread: Option<(Thread, Receiver<OutputCopies>)>,
 }
 
 impl OutputRelay {
     /// Returns the worker's end as well.
-    pub fn new(has_network: bool) -> io::Result<(Self, OwnedFd)> {
+    pub fn new(has_network: bool, logs: Option<Arc<LogInbox>>) -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) =
             socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
-        Ok((
-            Self { socket: Arc::new(WorkerSocket::new(ours.into(), has_network)), thread: None },
-            theirs,
-        ))
+        let socket = Arc::new(WorkerSocket::new(ours.into(), has_network));
+        Ok((Self { socket, logs, thread: None }, theirs))
     }
 
     #[inline]
@@ -54,20 +56,20 @@ impl OutputRelay {
     #[cold]
     pub fn start(&mut self, memory_files: Arc<MemoryFiles>) -> io::Result<()> {
         let (socket, (end, ended)) = (Arc::clone(&self.socket), mpsc::channel());
+        let logs = self.logs.clone();
         let thread = threads::spawn(c"sandgate output", move || {
             let mut copies = OutputCopies::default();
-            serve_output(&socket, &mut copies, &memory_files);
+            serve_output(&socket, &mut copies, &memory_files, logs.as_deref());
             let _ = socket.shutdown(Shutdown::Both);
-            drop((socket, memory_files));
+            drop((socket, memory_files, logs));
             let _ = end.send(copies);
         })?;
         self.thread = Some((thread, ended));
         Ok(())
     }
-}
 
-impl Drop for OutputRelay {
-    fn drop(&mut self) {
+    /// Waits for the last of the output of a worker that has gone.
+    pub fn finish(&mut self) {
         let Some((thread, ended)) = self.thread.take() else { return };
         let _ = self.socket.shutdown(Shutdown::Both);
         // A thread that is blocked in a write is left to end when that does.
@@ -77,21 +79,43 @@ impl Drop for OutputRelay {
     }
 }
 
-fn serve_output(socket: &WorkerSocket, copies: &mut OutputCopies, memory_files: &MemoryFiles) {
+impl Drop for OutputRelay {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+fn serve_output(
+    socket: &WorkerSocket,
+    copies: &mut OutputCopies,
+    memory_files: &MemoryFiles,
+    logs: Option<&LogInbox>,
+) {
     let mut request = vec![0; size_of::<OutputHeader>() + LARGEST_WRITE];
-    let write_some = move |stream: BorrowedFd<'_>, bytes: &[u8]| write(socket, stream, bytes);
+    let write_some = move |stream: BorrowedFd<'_>, bytes: &[u8]| match logs {
+        Some(logs) if stream.as_raw_fd() == libc::STDERR_FILENO => {
+            logs.receive_stderr(bytes);
+            Ok(bytes.len())
+        }
+        _ => write(socket, stream, bytes),
+    };
     loop {
         copies.serve_until_request(socket.as_fd(), &write_some);
         let len = socket.receive(&mut request).unwrap_or(0);
+        copies.drain(&write_some);
         let Some((header, bytes)) = request[..len].split_at_checked(size_of::<OutputHeader>())
         else {
             return;
         };
         let header = bytemuck::pod_read_unaligned(header);
-        copies.drain(&write_some);
         let (mut answer, mut file) = ([0; ANSWER_SIZE], None::<OwnedFd>);
         let [number, first, second]: OutputHeader = header;
         let result = match number as i64 {
+            libc::SYS_write if first == LOG_DESCRIPTOR => {
+                logs.ok_or(libc::EBADF).and_then(|logs| Ok((logs.receive_record(bytes)?, 0)))
+            }
+            // It is no terminal, whatever the host's is.
+            libc::SYS_ioctl if first == 2 && logs.is_some() => Err(libc::ENOTTY),
             libc::SYS_fsync => Ok((copies.count(), 0)),
             libc::SYS_dup => descriptor::output_stream(first)
                 .ok_or(libc::EBADF)
@@ -103,7 +127,7 @@ fn serve_output(socket: &WorkerSocket, copies: &mut OutputCopies, memory_files: 
                 .and_then(|name| memory_files.create(name, second as u32, first))
                 .map(|created| file = Some(created.into()))
                 .and(Ok((0, 0))),
-            _ => carry_out(socket, header, bytes, &mut answer),
+            _ => carry_out(&write_some, header, bytes, &mut answer),
         };
         let (result, size) = match result {
             Ok((result, record)) => (result as isize, RESULT_SIZE + record),
@@ -123,14 +147,14 @@ fn errno_of(error: io::Error) -> Errno {
 
 /// Returns the call's result, and the size of the record that it has put in `answer`.
 fn carry_out(
-    socket: &UnixStream,
+    write: &impl WriteSome,
     [number, stream, request]: OutputHeader,
     bytes: &[u8],
     answer: &mut [u8; ANSWER_SIZE],
 ) -> Result<(usize, usize), Errno> {
     let stream = descriptor::output_stream(stream).ok_or(libc::EBADF)?;
     let query = match (number as i64, request as libc::Ioctl) {
-        (libc::SYS_write, _) => return Ok((write(socket, stream, bytes)?, 0)),
+        (libc::SYS_write, _) => return Ok((write(stream, bytes)?, 0)),
         (libc::SYS_fstat, _) => StreamQuery::Stat,
         (libc::SYS_fcntl, _) => StreamQuery::Flags,
         (libc::SYS_ioctl, libc::TCGETS) => StreamQuery::Termios,

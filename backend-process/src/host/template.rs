@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
-use sandgate_core::host::{Control, GuestFiles, Instance, NewGuest, SharedMemory, Template};
+use sandgate_core::host::{
+    Control, GuestFiles, Instance, LogInbox, NewGuest, SharedMemory, Template,
+};
 use sandgate_core::os::lock;
 use sandgate_core::protocol::{Mailbox, ToGuest, ToHost};
 use sandgate_core::text::printable;
@@ -86,6 +88,10 @@ impl Instance for FutureTemplate {
 
     fn control(&self) -> Arc<dyn Control> {
         Arc::clone(&self.control)
+    }
+
+    fn log_inbox(&self) -> Option<Arc<LogInbox>> {
+        self.worker.as_ref()?.log_inbox()
     }
 }
 

@@ -8,6 +8,8 @@
 //! For `dup` it gets a socket that leads to the stream. For `fsync` it gets the number of such
 //! sockets that are open, once the host has emptied them.
 //!
+//! A log record is a write to `LOG_DESCRIPTOR`.
+//!
 //! A worker with a memory limit also asks here for `memfd_create`, with a size and flags in the
 //! header and a name behind it, and gets a file that the host counts.
 

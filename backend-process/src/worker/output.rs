@@ -11,6 +11,7 @@ use nix::sys::socket::MsgFlags;
 use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::{Errno, lock, syscall};
 use sandgate_core::policy::supervise::{GuestThread, Syscall};
+use sandgate_core::protocol::logs::LOG_DESCRIPTOR;
 
 use super::hidden::Hidden;
 use super::state::{WORKER, WorkerGlobals};
@@ -130,6 +131,18 @@ pub fn precedes_a_thread(call: &Syscall) -> bool {
 /// Whether this glibc makes such a call at all.
 pub fn notices_new_threads() -> bool {
     crate::sys::process::glibc_version().is_some_and(|version| version >= (2, 32))
+}
+
+/// Sends the host a log record, if `call` submits one.
+#[inline]
+pub fn submit_record(worker: &WorkerGlobals, call: &Syscall) -> Option<Result<usize, Errno>> {
+    let [number, address, len, ..] = call.args;
+    let is_record = number == LOG_DESCRIPTOR && call.number == libc::SYS_write;
+    (is_record && worker.config.guest.forwards_logs).then(|| {
+        let header: OutputHeader = [libc::SYS_write as usize, LOG_DESCRIPTOR, 0];
+        let parts = [vector_of(&header), [address, len.min(LARGEST_WRITE)]];
+        Relay::lock(worker).exchange(&parts, &mut [0; RESULT_SIZE]).map(|answer| answer.result)
+    })
 }
 
 /// Carries out a call on stdout or stderr.

@@ -137,6 +137,9 @@ fn serve_syscall(
     if let Some(result) = offspring::serve_fork(worker, call) {
         return Some(result.map_err(Into::into));
     }
+    if let Some(result) = output::submit_record(worker, call) {
+        return Some(result.map_err(Into::into));
+    }
     if output::precedes_a_thread(call) {
         output::ask_for_relay(worker);
     }

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
 use super::globals::{GLOBALS, GuestGlobals};
-use super::{HostLink, SharedExchange, allocator, output, panic};
+use super::{HostLink, SharedExchange, allocator, logs, output, panic};
 use crate::fault::{Cause, FaultKind, Outcome};
 use crate::os::{image, process};
 use crate::protocol::frame::Frame;
@@ -109,6 +109,9 @@ pub unsafe fn run_call_loop<L: HostLink>(mailbox: &'static Mailbox) -> ! {
     let globals = GLOBALS.get_or_init(|| GuestGlobals::new::<L>(mailbox));
     if let Some(limit) = globals.config.memory_limit {
         allocator::fit_to(limit);
+    }
+    if globals.config.forwards_logs {
+        logs::install(mailbox.log_interest());
     }
     mailbox.fence();
     mailbox.allow_aborts();

@@ -11,6 +11,7 @@ pub mod backtrace;
 #[allow(unsafe_code)] // flushes C's stdout
 mod output;
 mod panic;
+mod logs;
 #[allow(unsafe_code)] // calls code by its offset
 mod call_loop;
 #[allow(unsafe_code)] // shares the mailbox between threads

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{RefusalLog, SharedMemory};
+use super::{LogInbox, RefusalLog, SharedMemory};
 use crate::fault::Outcome;
 use crate::policy::Policy;
 use crate::policy::temp_dir::{TempDir, TempStorage};
@@ -113,6 +113,11 @@ pub trait Instance: Send {
 
     /// The means to watch and stop this guest from another thread.
     fn control(&self) -> Arc<dyn Control>;
+
+    /// Where its logs wait for someone to emit them, if its sandbox forwards them.
+    fn log_inbox(&self) -> Option<Arc<LogInbox>> {
+        None
+    }
 }
 
 /// Makes guests that start from one guest's state.

@@ -17,11 +17,13 @@ pub struct GuestConfig {
     pub backtraces: bool,
     /// Whether sandboxes that name no codec use bincode.
     pub bincode_by_default: bool,
+    /// Whether its log records and stderr become events of the host.
+    pub forwards_logs: bool,
 }
 
 /// A [`GuestConfig`] as it lies in the mailbox.
 #[repr(transparent)]
-pub(super) struct ConfigWords([AtomicU64; 6]);
+pub(super) struct ConfigWords([AtomicU64; 7]);
 
 impl ConfigWords {
     pub fn store(&self, config: &GuestConfig) {
@@ -32,6 +34,7 @@ impl ConfigWords {
             memory_limit,
             backtraces,
             bincode_by_default,
+            forwards_logs,
         } = *config;
         let memory_limit = memory_limit.map_or(u64::MAX, |limit| limit as u64);
         let words = [
@@ -41,6 +44,7 @@ impl ConfigWords {
             memory_limit,
             backtraces.into(),
             bincode_by_default.into(),
+            forwards_logs.into(),
         ];
         for (slot, word) in self.0.iter().zip(words) {
             slot.store(word, Relaxed);
@@ -48,7 +52,7 @@ impl ConfigWords {
     }
 
     pub fn load(&self) -> GuestConfig {
-        let [identity, max_message, max_depth, memory_limit, backtraces, bincode] =
+        let [identity, max_message, max_depth, memory_limit, backtraces, bincode, logs] =
             self.0.each_ref().map(|word| word.load(Relaxed));
         GuestConfig {
             identity,
@@ -57,6 +61,7 @@ impl ConfigWords {
             memory_limit: (memory_limit != u64::MAX).then_some(memory_limit as usize),
             backtraces: backtraces != 0,
             bincode_by_default: bincode != 0,
+            forwards_logs: logs != 0,
         }
     }
 }

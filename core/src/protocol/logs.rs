@@ -18,7 +18,7 @@ pub const MUTED: usize = 1;
 pub const TEXT_LIMIT: usize = 4096;
 /// The same for a target.
 pub const TARGET_LIMIT: usize = 256;
-/// The size of the largest encoded record. Each text may pass its limit by a character.
+/// The size of the largest encoded record. Each text may pass its limit by two characters.
 pub const LARGEST_RECORD: usize = 2 * TEXT_LIMIT + TARGET_LIMIT + 64;
 
 /// The levels, most verbose first.

@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sandgate_core::fault::{Cause, Outcome, Termination};
-use sandgate_core::host::{Control, GuestRefusals};
+use sandgate_core::host::{Control, GuestRefusals, LogInbox};
 use sandgate_core::os::lock;
 use sandgate_core::os::memory_files::MemoryFiles;
 use sandgate_core::os::threads::{self, Thread};
@@ -104,6 +104,8 @@ pub struct Domain {
     pub signals: GuestSignals,
     pub handover: Handover,
     pub stderr: StderrTail,
+    /// Takes the place of the host's stderr, if the sandbox forwards logs.
+    pub logs: Option<Arc<LogInbox>>,
     pub refusals: GuestRefusals,
     pub sandbox: Arc<MpkSandbox>,
 }
@@ -136,6 +138,7 @@ impl Domain {
             signals: GuestSignals::new(sandbox.config.policy.allows(Switches::FAULT_HANDLERS)),
             handover: Handover::default(),
             stderr: StderrTail::default(),
+            logs: LogInbox::new(&sandbox.config),
             refusals: GuestRefusals::new(&sandbox.config.refusals),
             sandbox: Arc::clone(sandbox),
         })

@@ -13,6 +13,7 @@ mod files;
 mod fork;
 mod loading;
 mod locks;
+mod logs;
 mod ranges;
 mod advice;
 mod remap;
@@ -102,6 +103,11 @@ impl<'a> Monitor<'a> {
             return Ok(0);
         }
         if let Some(answer) = self.serve_in_table(call) {
+            return Ok(answer?);
+        }
+        if let Some(inbox) = &self.domain.logs
+            && let Some(answer) = self.serve_log_call(inbox, call)
+        {
             return Ok(answer?);
         }
         // From here on, an argument that a rule takes for a descriptor is a real one.

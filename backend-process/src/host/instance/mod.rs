@@ -13,7 +13,9 @@ use std::time::Duration;
 
 use nix::sys::socket::MsgFlags;
 use sandgate_core::fault::{Cause, FaultKind, Location, Outcome, Termination};
-use sandgate_core::host::{Control, GuestFiles, GuestRefusals, Instance, SharedMemory, diagnose};
+use sandgate_core::host::{
+    Control, GuestFiles, GuestRefusals, Instance, LogInbox, SharedMemory, diagnose,
+};
 use sandgate_core::protocol::{Mailbox, ToGuest, ToHost};
 
 use self::files::FileTraffic;
@@ -109,6 +111,9 @@ impl WorkerInstance {
             true => self.process.terminate_in_background(),
             false => self.process.terminate(),
         }
+        if self.relay.logs.is_some() {
+            self.relay.finish();
+        }
         self.server.faults.fetch_add(1, Relaxed);
         let known =
             reported.termination().or(self.process.is_stopped().then_some(Termination::Stopped));
@@ -150,6 +155,8 @@ impl WorkerInstance {
                 Ok(ToHost::Forked(id)) => Ok(id.map_err(io::Error::from_raw_os_error)),
                 _ => Err(Cause::bad_reply("the template did not answer a request to fork")),
             });
+        // What its fork handlers have logged. Nobody else drives a template.
+        self.relay.logs.iter().for_each(|logs| logs.emit_all(false));
         forked.inspect_err(|_| self.server.may_have_orphan.store(true, Relaxed))
     }
 
@@ -244,6 +251,10 @@ impl Instance for WorkerInstance {
 
     fn control(&self) -> Arc<dyn Control> {
         Arc::clone(&self.process) as Arc<dyn Control>
+    }
+
+    fn log_inbox(&self) -> Option<Arc<LogInbox>> {
+        self.relay.logs.clone()
     }
 }
 

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use sandgate_core::fault::{Cause, Outcome};
-use sandgate_core::host::GuestRefusals;
+use sandgate_core::host::{GuestRefusals, LogInbox};
 use sandgate_core::os::mapping::Mapping;
 use sandgate_core::os::memfd;
 use sandgate_core::policy::Switches;
@@ -90,8 +90,8 @@ impl WorkerInstance {
 
         let (socket, theirs) = UnixStream::pair().map_err(failed("make a socket for a worker"))?;
         let has_network = config.policy.allows(Switches::NETWORK);
-        let (relay, output) =
-            OutputRelay::new(has_network).map_err(failed("make a socket for a worker"))?;
+        let (relay, output) = OutputRelay::new(has_network, LogInbox::new(config))
+            .map_err(failed("make a socket for a worker"))?;
         let descriptors = [file.as_fd(), theirs.as_fd(), output.as_fd()];
         let process = fork(Birthright { mailbox_size: size, ipc_name, descriptors })?;
         drop((file, theirs, output));

@@ -1,0 +1,109 @@
+//! Records that are too long or too many.
+
+use std::fmt;
+use std::panic::catch_unwind;
+
+use super::*;
+use crate::harness::*;
+
+/// The events before the one report of what was dropped, how many that were, and those behind it.
+#[track_caller]
+fn around_the_gap(events: &[Seen]) -> (Vec<&str>, usize, Vec<&str>) {
+    let parts = Vec::from_iter(events.split(|event| event.target == "sandgate"));
+    let [before, behind] = parts[..] else { panic!("{} reports", parts.len() - 1) };
+    (messages(before), events[before.len()].get("records").parse().unwrap(), messages(behind))
+}
+
+fn numbers(range: std::ops::Range<usize>) -> Vec<String> {
+    range.map(|number| number.to_string()).collect()
+}
+
+fn print_numbers(count: usize) {
+    write_to(2, (numbers(0..count).join("\n") + "\n").as_bytes());
+}
+
+both_backends!(
+    #[test]
+    fn a_long_record_is_cut_and_a_long_line_is_split() {
+        sandboxes!(SB.forward_logs());
+        struct Endless;
+        impl fmt::Display for Endless {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                loop {
+                    f.write_str("€")?;
+                }
+            }
+        }
+        #[sandboxed(in = SB)]
+        fn work() {
+            log::info!(target: &"€".repeat(9000), endless:% = Endless; "{Endless}");
+            write_to(2, "€".repeat(3000).as_bytes());
+        }
+        let events = events_of(work);
+        assert_eq!(events[0].get("message"), "€".repeat(1366) + "...");
+        assert_eq!(events[0].get("guest.target"), format!("\"{}...\"", "€".repeat(86)));
+        assert_eq!(events[0].get("guest.fields"), format!("endless={}...", "€".repeat(1363)));
+        assert_eq!(messages(&events[1..]), [1366, 1366, 268].map(|count| "€".repeat(count)));
+    }
+
+    #[test]
+    fn a_flood_keeps_its_start_and_its_end_and_the_next_call_loses_nothing() {
+        sandboxes!(SB.forward_logs());
+        #[sandboxed(in = SB)]
+        fn flood(host: sandgate::Callback<'_, (), ()>) {
+            for _ in 0..3 {
+                print_numbers(5000);
+                host.call(());
+            }
+            log::info!("last");
+        }
+        let events = events_of(|| flood(sandgate::Callback::new(&mut |()| ())));
+        let (start, dropped, end) = around_the_gap(&events);
+        assert_eq!(start, numbers(0..4096));
+        assert_eq!(end, [numbers(4969..5000), vec!["last".into()]].concat());
+        assert_eq!(start.len() + dropped + end.len(), 15_001);
+        let events = events_of(|| SB.call(print_numbers, 4100).unwrap());
+        assert_eq!(messages(&events), numbers(0..4100));
+    }
+
+    #[test]
+    fn a_flood_without_a_newline_is_bounded_in_bytes() {
+        sandboxes!(SB.forward_logs());
+        let events = events_of(|| SB.call(|()| write_to(2, &vec![b'x'; 2 << 20]), ()).unwrap());
+        let (start, dropped, end) = around_the_gap(&events);
+        assert_eq!((start.concat().len(), dropped, end.len()), (1 << 20, 224, 32));
+        assert_eq!(events[start.len()].get("bytes"), (224 * 4096).to_string());
+    }
+
+    #[test]
+    fn an_endless_flood_times_out_and_does_not_wait_for_a_slow_subscriber() {
+        sandboxes!(SB.forward_logs().timeout(TIMEOUT));
+        #[sandboxed(in = SB)]
+        fn flood() -> Result<(), Fault> {
+            loop {
+                print_numbers(1000);
+                log::info!("again");
+            }
+        }
+        let slow = Recorder { delay: Duration::from_millis(5), ..Recorder::default() };
+        let events =
+            slow.during(Identity::new(), || assert_eq!(kind_of(flood()), FaultKind::Timeout));
+        let (start, _, end) = around_the_gap(&events);
+        assert!(start.len() < 50 && end.len() == 32, "{} and {}", start.len(), end.len());
+        assert_works(&SB);
+    }
+
+    #[test]
+    fn a_subscriber_that_panics_unwinds_the_call_and_leaves_nothing_for_the_next() {
+        struct Panics;
+        impl Layer<Registry> for Panics {
+            fn on_event(&self, event: &Event<'_>, _: Context<'_, Registry>) {
+                assert_eq!(event.metadata().target(), "sandgate");
+            }
+        }
+        sandboxes!(SB.forward_logs());
+        let call = || Recorder::default().during(Panics, || SB.call(print_numbers, 3).unwrap());
+        assert!(catch_unwind(call).is_err());
+        assert_eq!(messages(&events_of(|| SB.call(print_numbers, 1).unwrap())), ["0"]);
+    }
+);
