@@ -63,6 +63,7 @@ mod same_as_linux;
 mod scarce_memory;
 mod selection;
 mod serde_attributes;
+mod services;
 mod setups;
 mod shared_buffers;
 mod shared_ownership;
