@@ -1,6 +1,6 @@
 //! What arrives, when, and in which span.
 
-use std::io::{IoSlice, IsTerminal, Write};
+use std::io::{IoSlice, Write};
 use std::{io, thread};
 
 use sandgate::Callback;
@@ -114,6 +114,73 @@ both_backends!(
     }
 
     #[test]
+    fn each_of_many_sessions_logs_under_its_sandboxs_name() {
+        needs_backend!();
+        let _lease = Lease::for_builders(BACKEND, 1);
+        let sandbox = Sandbox::builder("tenant").backend(BACKEND).forward_logs().build();
+        // More than it takes for workers to come from a template.
+        for _ in 0..12 {
+            let events = events_of(|| {
+                sandbox.session().unwrap().call(|()| log_all_ways("session"), ()).unwrap();
+            });
+            assert_eq!(messages(&events), all_ways(&["session"]));
+            assert!(events.iter().all(|event| event.get("sandbox") == "\"tenant\""));
+        }
+    }
+
+    #[test]
+    #[cfg(feature = "async")]
+    fn an_async_calls_records_are_in_the_span_of_its_task() {
+        use tracing::Instrument;
+        sandboxes!(SB.forward_logs());
+        #[sandboxed(in = SB)]
+        async fn work() {
+            log_all_ways("async");
+        }
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let events = events_of(|| runtime.block_on(work().instrument(tracing::info_span!("task"))));
+        assert_eq!(messages(&events), all_ways(&["async"]));
+        assert!(events.iter().all(|event| event.span == Some("task")));
+    }
+
+    #[test]
+    fn a_nested_calls_records_name_their_own_sandbox() {
+        static CALLEES: [&Sandbox; 1] = [&INNER];
+        sandboxes!(OUTER.forward_logs().allow_calls(&CALLEES), INNER.forward_logs());
+        #[sandboxed(in = INNER)]
+        fn inner() {
+            log::info!("during");
+        }
+        #[sandboxed(in = OUTER)]
+        fn outer() {
+            log::info!("before");
+            inner();
+            log::info!("after");
+        }
+        let events = events_of(outer);
+        assert_eq!(messages(&events), ["before", "during", "after"]);
+        let names = Vec::from_iter(events.iter().map(|it| it.get("sandbox").trim_matches('"')));
+        assert_eq!(names, ["OUTER", "INNER", "OUTER"]);
+    }
+
+    #[test]
+    fn a_thread_that_uses_a_stream_logs_in_order() {
+        sandboxes!(SB.forward_logs());
+        #[sandboxed(in = SB)]
+        fn work(output: &mut (dyn Write + Send)) -> io::Result<()> {
+            let write = || {
+                log_all_ways("thread");
+                output.write_all(b"x").and_then(|()| output.flush())
+            };
+            thread::scope(|scope| scope.spawn(write).join().unwrap())?;
+            log_all_ways("body");
+            Ok(())
+        }
+        let events = events_of(|| work(&mut Vec::new()).unwrap());
+        assert_eq!(messages(&events), all_ways(&["thread", "body"]));
+    }
+
+    #[test]
     fn the_last_words_before_a_crash_or_timeout_arrive_and_explain_the_fault() {
         sandboxes!(SB.forward_logs().timeout(TIMEOUT));
         #[sandboxed(in = SB)]
@@ -142,10 +209,10 @@ both_backends!(
 
     #[test]
     fn what_a_thread_logs_between_calls_is_in_no_callers_span() {
-        let scratch = Scratch::new();
-        static SB: Sandbox =
-            Sandbox::named("SB").backend(BACKEND).forward_logs().allow_write(&["/tmp"]);
-        lease!(SB);
+        needs_backend!();
+        let (scratch, _lease) = (Scratch::new(), Lease::for_builders(BACKEND, 1));
+        let builder = Sandbox::builder("late").backend(BACKEND).forward_logs();
+        let sandbox = builder.allow_write([&*scratch]).build();
         let (go, done) = (scratch.join("go"), scratch.join("done"));
         let start = |(go, done): (std::path::PathBuf, std::path::PathBuf)| {
             thread::spawn(move || {
@@ -155,10 +222,11 @@ both_backends!(
             });
         };
         let events = events_of(|| {
-            SB.call(start, (go.clone(), done.clone())).unwrap();
+            sandbox.call(start, (go.clone(), done.clone())).unwrap();
             std::fs::write(&go, "").unwrap();
             wait_until("it has logged", || done.exists());
-            tracing::info_span!("next").in_scope(|| SB.call(|()| log::info!("own"), ()).unwrap());
+            tracing::info_span!("next")
+                .in_scope(|| sandbox.call(|()| log::info!("own"), ()).unwrap());
         });
         let places = Vec::from_iter(events.iter().map(|event| (event.get("message"), event.span)));
         assert_eq!(places, [("late", None), ("own", Some("next"))]);
@@ -199,16 +267,22 @@ both_backends!(
     }
 
     #[test]
-    fn forwarded_stderr_is_no_terminal() {
+    fn forwarded_stderr_does_not_depend_on_the_hosts_and_is_no_terminal() {
         alone!();
         sandboxes!(SB.forward_logs(), PLAIN);
-        let terminal = std::fs::File::options().read(true).write(true).open("/dev/ptmx").unwrap();
-        let stderr = copy_of_stderr();
-        // SAFETY: `dup2` takes no pointer, and this process runs no other test.
-        let point_stderr_at = |descriptor| unsafe { libc::dup2(descriptor, 2) };
-        point_stderr_at(std::os::fd::AsRawFd::as_raw_fd(&terminal));
-        let answers = [&SB, &PLAIN].map(|it| it.call(|()| io::stderr().is_terminal(), ()).ok());
-        point_stderr_at(stderr);
-        assert_eq!(answers, [Some(false), Some(true)]);
+        let ask = |()| {
+            let _ = io::stderr().write_all(b"asking");
+            // SAFETY: it takes no pointer.
+            unsafe { libc::isatty(2) };
+            io::Error::last_os_error().raw_os_error()
+        };
+        let (stderr, mut answers) = (copy_of_stderr(), [None; 2]);
+        // SAFETY: this process runs no other test, and nothing owns that descriptor.
+        unsafe { libc::close(2) };
+        let events = events_of(|| answers = [&SB, &PLAIN].map(|it| it.call(ask, ()).ok()?));
+        // SAFETY: as above.
+        unsafe { libc::dup2(stderr, 2) };
+        assert_eq!(answers, [Some(libc::ENOTTY), Some(libc::EBADF)]);
+        assert_eq!(messages(&events), ["asking"]);
     }
 );

@@ -1,10 +1,13 @@
-//! Records that are too long or too many.
+//! Records that are too long, too many or malformed.
 
 use std::fmt;
 use std::panic::catch_unwind;
 
+use sandgate_core::protocol::logs::LOG_DESCRIPTOR;
+
 use super::*;
 use crate::harness::*;
+use crate::probes::system_call;
 
 /// The events before the one report of what was dropped, how many that were, and those behind it.
 #[track_caller]
@@ -44,6 +47,19 @@ both_backends!(
         assert_eq!(events[0].get("guest.target"), format!("\"{}...\"", "€".repeat(86)));
         assert_eq!(events[0].get("guest.fields"), format!("endless={}...", "€".repeat(1363)));
         assert_eq!(messages(&events[1..]), [1366, 1366, 268].map(|count| "€".repeat(count)));
+    }
+
+    #[test]
+    fn a_malformed_record_is_refused() {
+        sandboxes!(SB.forward_logs());
+        let submit = |()| {
+            let junk = vec![0xff_u8; 1 << 20];
+            let start = junk.as_ptr() as usize;
+            let parts = [(start, 0), (start, 100), (start, junk.len()), (8, 100)];
+            parts.map(|(at, len)| system_call(libc::SYS_write, &[LOG_DESCRIPTOR, at, len]))
+        };
+        let expected = [libc::EINVAL, libc::EINVAL, libc::EMSGSIZE, libc::EFAULT].map(Err);
+        assert!(events_of(|| assert_eq!(SB.call(submit, ()).unwrap(), expected)).is_empty());
     }
 
     #[test]
