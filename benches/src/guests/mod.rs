@@ -3,6 +3,7 @@
 pub mod bodies;
 pub mod fresh;
 pub mod limited;
+pub mod streams;
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -126,6 +127,7 @@ pub fn shut_down() {
         route.guest().all_sandboxes.iter().for_each(|sandbox| sandbox.shutdown());
     }
     limited::available().for_each(|guest| guest.sandbox.shutdown());
+    streams::available().for_each(|readers| readers.sandbox.shutdown());
 }
 
 pub struct Guest {

@@ -14,6 +14,7 @@ mod snappy;
 pub mod snapshots;
 pub mod startup;
 mod state;
+mod streams;
 mod threads;
 
 use crate::run::Run;
@@ -38,11 +39,12 @@ pub const SERIALIZERS: Section =
     section("serializers", "each codec on each backend", serializers::run);
 
 /// The whole report.
-pub const SECTIONS: [Section; 15] = [
+pub const SECTIONS: [Section; 16] = [
     CALLS,
     section("idle", "a call after 1 ms of idling", idle::run),
     section("load", "every core busy, latency, CPU time", load::run),
     section("state", "handles, callbacks, shared buffers", state::run),
+    section("streams", "2 GiB through a stream or a file", streams::run),
     section("chains", "1 to 16 nested sandboxes", chains::run),
     SERIALIZERS,
     section("snappy", "compress and uncompress", snappy::run),
