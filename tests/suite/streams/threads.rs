@@ -171,6 +171,54 @@ both_backends!(
         assert_eq!(catch_unwind(AssertUnwindSafe(call)).unwrap_err().downcast_ref(), Some(&7u32));
         assert_copies(copy);
     }
+
+    #[test]
+    fn a_signal_from_a_reading_thread_reaches_the_bodys_thread() {
+        sandboxes!(SB);
+        thread_local!(static HANDLED: AtomicBool = const { AtomicBool::new(false) });
+        extern "C" fn handle(_: i32) {
+            HANDLED.with(|handled| handled.store(true, SeqCst));
+        }
+        #[sandboxed(in = SB)]
+        fn wait_for_signal(input: &mut (dyn Read + Send)) -> u8 {
+            // SAFETY: the handler only sets a flag, and the body's thread outlives the other.
+            let body = unsafe {
+                libc::signal(libc::SIGUSR1, handle as extern "C" fn(i32) as usize);
+                libc::pthread_self()
+            };
+            let mut byte = [0];
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    input.read_exact(&mut byte).unwrap();
+                    // SAFETY: as above.
+                    unsafe { libc::pthread_kill(body, libc::SIGUSR1) };
+                });
+                while !HANDLED.with(|handled| handled.swap(false, SeqCst)) {
+                    std::hint::spin_loop();
+                }
+            });
+            byte[0]
+        }
+        assert_eq!([1, 2, 3].map(|byte| wait_for_signal(&mut io::repeat(byte))), [1, 2, 3]);
+    }
+
+    #[test]
+    fn cancel_frees_the_instance_while_a_threads_read_is_blocked() {
+        sandboxes!(SB);
+        copy_in!(SB, copy);
+        let mut blocked = reader(|_| {
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    SB.cancel();
+                    assert_copies(copy);
+                });
+            });
+            Ok(0)
+        });
+        let fault = copy(&mut blocked, &mut io::sink()).unwrap_err().downcast::<Fault>().unwrap();
+        assert_eq!(fault.kind(), FaultKind::Cancelled);
+        assert_copies(copy);
+    }
 );
 
 #[cfg(feature = "ipc-channel")]
