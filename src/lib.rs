@@ -18,7 +18,7 @@ mod api;
 #[path = "private/mod.rs"]
 pub mod __private;
 
-pub use api::{Access, Callback, Handle, Report, SandboxBuilder, Session, Shared, Stats};
+pub use api::{Access, Callback, Dir, Handle, Report, SandboxBuilder, Session, Shared, Stats};
 #[cfg(feature = "audit")]
 pub use audit::{AuditReport, HostAccess, TrackingAllocator};
 pub use host::Sandbox;

@@ -12,12 +12,16 @@ mod session;
 mod audit;
 mod callback;
 mod stream;
+#[allow(unsafe_code)] // owns the descriptors that the host passes
+mod descriptors;
+mod dir;
 mod handle;
 #[allow(unsafe_code)] // views memory that guests share
 mod shared;
 
 pub use builder::SandboxBuilder;
 pub use callback::Callback;
+pub use dir::Dir;
 pub use handle::Handle;
 pub use report::Report;
 pub use session::Session;

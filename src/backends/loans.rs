@@ -88,7 +88,8 @@ impl RunningGuest {
 
     /// Ends the loans of a call. After an error the guest may still hold some, and must be discarded.
     pub fn take_back(&mut self) -> Outcome<()> {
-        let (files, dirs) = (std::mem::take(&mut self.loans.files), std::mem::take(&mut self.loans.dirs));
+        let (files, dirs) =
+            (std::mem::take(&mut self.loans.files), std::mem::take(&mut self.loans.dirs));
         if files.is_empty() && dirs.is_empty() {
             return Ok(());
         }
@@ -104,7 +105,8 @@ impl RunningGuest {
         let fetched = self.instance.files().fetch(&self.mailbox, number)?;
         let opening = examine(fetched.file.as_fd())?;
         let is_it = |lent: &Opening| {
-            lent.id == opening.id && (opening.rights.is_empty() || lent.rights.intersects(opening.rights))
+            lent.id == opening.id
+                && (opening.rights.is_empty() || lent.rights.intersects(opening.rights))
         };
         let is_on_loan = fetched.is_from_lent_dir || self.loans.files.iter().any(is_it);
         if !is_on_loan {

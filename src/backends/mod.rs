@@ -5,6 +5,7 @@
 mod none;
 mod select;
 mod running_guest;
+pub mod loans;
 
 pub use running_guest::RunningGuest;
 pub use select::{ActiveBackend, Spawn, config, start};

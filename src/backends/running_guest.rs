@@ -4,12 +4,14 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
 
 use sandgate_core::fault::{Cause, Outcome};
+use sandgate_core::host::guest_files::Fetched;
 use sandgate_core::host::{Instance, NewGuest, SharedMemory, with_forwarded_logs};
 use sandgate_core::os::fork;
 use sandgate_core::protocol::{CallFlags, Mailbox};
 use serde_fast::Run;
 
 use super::ActiveBackend;
+use super::loans::Loans;
 use crate::settings::Settings;
 use crate::values::{Home, OwnedToken};
 
@@ -32,6 +34,7 @@ pub struct RunningGuest {
     /// The handles that this guest holds to objects of other sandboxes, by the numbers it knows.
     pub imports: HashMap<usize, OwnedToken>,
     pub next_import: usize,
+    pub loans: Loans,
     /// The number of the last `setup` that it has run.
     pub last_setup: u64,
     /// The number of the snapshot that it starts from, or 0.
@@ -50,6 +53,7 @@ pub struct ReplyParts {
     pub runs: VecDeque<Run>,
     pub run_bytes: usize,
     pub handles: VecDeque<OwnedToken>,
+    pub descriptors: VecDeque<Fetched>,
 }
 
 impl ReplyParts {
@@ -63,10 +67,10 @@ impl ReplyParts {
         if self.runs.capacity() > KEPT_RUNS {
             self.runs.shrink_to(KEPT_RUNS);
         }
-        if self.handles.is_empty() {
+        if self.handles.is_empty() && self.descriptors.is_empty() {
             Ok(())
         } else {
-            Err(Cause::bad_reply("a handle that the reply does not hold"))
+            Err(Cause::bad_reply("a handle or descriptor that the reply does not hold"))
         }
     }
 }
@@ -99,6 +103,7 @@ impl RunningGuest {
             parts,
             imports,
             next_import,
+            loans: Loans::default(),
             last_setup,
             snapshot: 0,
             is_rewound: false,
@@ -136,6 +141,7 @@ impl RunningGuest {
     /// Returns false if the guest has to be replaced instead.
     pub fn rewind(&mut self) -> bool {
         (self.parts, self.imports, self.last_setup, self.calls, self.home) = Default::default();
+        self.loans = Loans::default();
         self.is_rewound = true;
         // A fresh guest must not find the buffers of earlier calls.
         self.instance.rewind(&self.mailbox)
@@ -146,6 +152,7 @@ impl RunningGuest {
 
     /// Whether another thread may end it later, now that it is done with.
     pub fn retire(&mut self) -> bool {
+        self.parts.descriptors.clear();
         self.buffers.is_empty() && self.instance.retire(&self.mailbox)
     }
 

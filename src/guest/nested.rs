@@ -1,5 +1,6 @@
 //! A guest's side of a call to another sandbox.
 
+use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use sandgate_core::fault::{self, Cause, Fault, FaultKind, FunctionName, Outcome};
@@ -9,7 +10,8 @@ use sandgate_core::protocol::{CallFlags, Payload, ToGuest, ToHost};
 use super::locate::{Callee, other_thread};
 use super::upcalls::{decode_answer, wrong_answer};
 use crate::values::{
-    Caller, Capabilities, Capability, Grant, HandleLocation, Receiver, Sender, with_capability,
+    Caller, Capabilities, Capability, DirLocation, Grant, HandleLocation, Receiver, Sender,
+    with_capability,
 };
 
 /// Asks the host to run registered function number `function`.
@@ -50,6 +52,9 @@ fn write_grants(capabilities: Capabilities<'_>, sender: &mut Sender<'_>) -> Outc
             }
             Capability::Shared { buffer, .. } => buffer.address(),
             Capability::Callback(_) => 0,
+            Capability::Descriptor { file, .. } => file.as_raw_fd() as usize,
+            Capability::Dir(DirLocation::Lent(number)) => *number,
+            Capability::Dir(DirLocation::Opened(_)) => return Err(DirLocation::not_lent()),
         };
         Ok(Grant { kind: capability.kind(), id, len: 0 }.write(&mut sender.writer)?)
     })

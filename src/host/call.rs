@@ -10,7 +10,8 @@ use serde_fast::Sink;
 
 use super::capabilities::{home_elsewhere, wanted_slot, write_grants};
 use super::upcalls::{self, ActiveCall};
-use super::{Function, Lease, Runtime, limits, offset_of};
+use super::{Function, Lease, Runtime, files, limits, offset_of};
+use crate::backends::RunningGuest;
 use crate::guest::entries::function_pointer;
 use crate::pool::{Ticket, Watch};
 use crate::settings::Threat;
@@ -87,15 +88,23 @@ pub fn call_on<K: Caller>(
     let is_watched = outer.is_some() || guest.has_limits;
     let slot = lease.slot();
     let number = slot.calls.load(Relaxed) + 1;
-    let grants =
-        if function.capabilities == 0 { 0 } else { write_grants(lease, caller, number, outer)? };
+    let (grants, has_files) = match function.capabilities {
+        0 => (0, false),
+        _ => write_grants(lease, caller, number, outer)?,
+    };
     let request = write_request(&lease.guest().mailbox, flags, grants, caller)?;
+    if has_files {
+        files::pass_all(lease, &|visit| caller.capabilities(visit), outer)?;
+    }
     slot.calls.store(number, Relaxed);
 
     lease.must_discard = true;
-    let output = complete(lease, (entry, request), (number, flags, is_watched), caller, outer)?;
+    let reply = run(lease, (entry, request), (number, flags, is_watched), caller, outer)?;
+    let may_stay = !has_files || files::take_back(lease, outer)?;
+    let output = read_reply(lease.guest(), reply, flags, caller)?;
     lease.guest().calls += 1;
-    lease.must_discard = lease.guest().has_served_enough() && lease.is_done_with_guest(outer);
+    lease.must_discard =
+        lease.guest().has_served_enough() && lease.is_done_with_guest(outer) || !may_stay;
     Ok(output)
 }
 
@@ -137,7 +146,8 @@ pub fn encoded_call<R>(
     let done = offset_of(function.entry as usize).and_then(|entry| {
         let request = write_request(&lease.guest().mailbox, flags, 0, caller)?;
         let number = limits::maintenance_number();
-        complete(lease, (entry, request), (number, flags, is_watched), caller, outer)
+        let reply = run(lease, (entry, request), (number, flags, is_watched), caller, outer)?;
+        read_reply(lease.guest(), reply, flags, caller)
     });
     lease.must_discard = done.is_err();
     done
@@ -180,15 +190,23 @@ pub fn open_reply(mailbox: &Mailbox, len: usize, flags: CallFlags) -> Outcome<Re
     Ok(Receiver::new(mailbox.reader(Payload { offset: 0, len })?, flags))
 }
 
-/// Posts and runs a call whose request is written, and has the caller take its reply.
+/// A reply that lies in the mailbox.
+#[derive(Clone, Copy)]
+struct Reply {
+    len: usize,
+    /// Whether it was the guest's first message, so that no part has come ahead of it.
+    is_at_once: bool,
+}
+
+/// Posts and runs a call whose request is written.
 #[inline(always)]
-fn complete<K: Caller>(
+fn run(
     lease: &mut Lease,
     (entry, request): (usize, Request),
     (number, flags, is_watched): (u64, CallFlags, bool),
-    caller: &mut K,
+    caller: &impl Caller,
     outer: Option<&Watch>,
-) -> Outcome<K::Output> {
+) -> Outcome<Reply> {
     // Most calls need no watch and come straight back, and so never leave this frame.
     let at_once = if is_watched {
         None
@@ -210,14 +228,24 @@ fn complete<K: Caller>(
             }
         }
     };
-    let guest = lease.guest();
+    Ok(Reply { len, is_at_once: at_once.is_some() })
+}
+
+#[inline(always)]
+fn read_reply<K: Caller>(
+    guest: &mut RunningGuest,
+    Reply { len, is_at_once }: Reply,
+    flags: CallFlags,
+    caller: &mut K,
+) -> Outcome<K::Output> {
     let mut receiver = open_reply(&guest.mailbox, len, flags)?;
-    if at_once.is_none() {
+    if !is_at_once {
         receiver.reader = receiver.reader.with_runs(&mut guest.parts.runs);
         receiver.handles = Some(&mut guest.parts.handles);
+        receiver.descriptors = Some(&mut guest.parts.descriptors);
     }
     let output = caller.read(&mut receiver)?;
-    if at_once.is_none() {
+    if !is_at_once {
         guest.parts.finish()?;
     }
     guest.mailbox.trim();

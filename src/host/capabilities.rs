@@ -7,7 +7,7 @@ use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::host::SharedMemory;
 use sandgate_core::os::fork;
 
-use super::{Function, Lease, Placement, Runtime, limits};
+use super::{Function, Lease, Placement, Runtime, files, limits};
 use crate::pool::{SlotChoice, Watch};
 use crate::values::{Caller, Capability, Grant, HandleLocation, Home, Token};
 
@@ -90,15 +90,16 @@ pub fn wanted_slot(
     Ok(wanted)
 }
 
-/// Writes the grants of call number `call` at the start of the mailbox. Returns how many there are.
+/// Writes the grants of call number `call` at the start of the mailbox. Returns how many there are,
+/// and whether some wait for [`files::pass_all`].
 #[inline(always)]
 pub fn write_grants(
     lease: &mut Lease,
     caller: &impl Caller,
     call: u64,
     outer: Option<&Watch>,
-) -> Outcome<usize> {
-    let mut granted = 0;
+) -> Outcome<(usize, bool)> {
+    let (mut granted, mut has_files) = (0, false);
     each_capability(
         caller,
         #[inline(always)]
@@ -108,10 +109,11 @@ pub fn write_grants(
             let mut writer = lease.guest().mailbox.writer(0);
             writer.claim(granted * Grant::SIZE)?;
             granted += 1;
+            has_files |= matches!(capability, Capability::Descriptor { .. } | Capability::Dir(_));
             Ok(grant.write(&mut writer)?)
         },
     )?;
-    Ok(granted)
+    Ok((granted, has_files))
 }
 
 /// Takes the closure by value, because only there can it have an attribute.
@@ -147,6 +149,8 @@ fn grant(
             (mapped.map_or_else(|| map(lease, memory, writable, outer), Ok)?, buffer.len())
         }
         Capability::Callback(_) => (callback_number, 0),
+        Capability::Descriptor { file, .. } => files::check_socket(lease, file).and(Ok((0, 0)))?,
+        Capability::Dir(_) => (0, 0),
     };
     Ok(Grant { kind: capability.kind(), id, len })
 }

@@ -1,6 +1,7 @@
 //! Passes a call's descriptors and directories to its guest, and takes back those that are lent.
 
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::os::opening::datagram_family;
@@ -33,7 +34,11 @@ pub fn check_socket(lease: &mut Lease, file: BorrowedFd<'_>) -> Outcome<()> {
 /// Fills in the grants of a request that is otherwise complete, so that nothing is passed for a
 /// call that cannot be encoded.
 #[inline(never)]
-pub fn pass_all(lease: &mut Lease, capabilities: Capabilities<'_>, outer: Option<&Watch>) -> Outcome<()> {
+pub fn pass_all(
+    lease: &mut Lease,
+    capabilities: Capabilities<'_>,
+    outer: Option<&Watch>,
+) -> Outcome<()> {
     limits::between_calls(lease, outer, |guest| {
         capabilities(&mut |capability| match capability {
             Capability::Descriptor { file, is_given: false } => guest.expect_back(file),
@@ -45,7 +50,7 @@ pub fn pass_all(lease: &mut Lease, capabilities: Capabilities<'_>, outer: Option
             let id = match capability {
                 Capability::Descriptor { file, is_given } => guest.pass(file, is_given)?,
                 Capability::Dir(DirLocation::Opened(dir)) => guest.lend_dir(dir)?,
-                Capability::Dir(DirLocation::Lent(_)) => return Err(not_lent()),
+                Capability::Dir(DirLocation::Lent(_)) => return Err(DirLocation::not_lent()),
                 _ => return Ok(()),
             };
             let mut writer = guest.mailbox.writer(0);
@@ -66,7 +71,8 @@ pub fn take_back(lease: &mut Lease, outer: Option<&Watch>) -> Outcome<bool> {
     lease.must_discard = true;
     let Err(cause) = taken else { return Ok(true) };
     // They would be stale before the caller had seen them.
-    if lease.holds_own_handles() {
+    let guest = lease.guest();
+    if guest.parts.handles.iter().any(|it| Arc::as_ptr(&it.token.home) == guest.home.as_ptr()) {
         let text = format!(
             "the result holds a handle, but its guest must be discarded: {}; pass a File or OwnedFd \
              by value for a guest to keep",
@@ -77,9 +83,4 @@ pub fn take_back(lease: &mut Lease, outer: Option<&Watch>) -> Outcome<bool> {
     let sandbox = &*lease.owner().settings.name;
     tracing::warn!(target: "sandgate", sandbox, reason = %cause, "guest discarded to end a loan");
     Ok(false)
-}
-
-pub fn not_lent() -> Box<Cause> {
-    let text = "a guest may pass on only a Dir that it was lent for this call";
-    Cause::new(FaultKind::Denied, text)
 }

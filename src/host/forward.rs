@@ -3,9 +3,12 @@
 //! The request and the reply pass through as bytes, and that caller validates the reply.
 
 use std::collections::VecDeque;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use sandgate_core::fault::Outcome;
+use sandgate_core::host::HeldFile;
+use sandgate_core::host::guest_files::Fetched;
 use sandgate_core::protocol::cursor::{Reader, Writer};
 use sandgate_core::protocol::{Mailbox, Payload};
 
@@ -13,7 +16,8 @@ use super::call::call_on;
 use super::{Function, Lease};
 use crate::pool::{Slot, Watch};
 use crate::values::{
-    Caller, Capability, HandleLocation, OwnedToken, Receiver, Sender, SharedBuffer, Visitor,
+    Caller, Capability, DirLocation, HandleLocation, OwnedToken, Receiver, Sender, SharedBuffer,
+    Visitor,
 };
 
 /// The way to the real caller.
@@ -38,6 +42,8 @@ pub enum HeldCapability {
     Handle { location: HandleLocation, is_moved: bool },
     Shared { buffer: SharedBuffer, is_written: bool },
     Callback,
+    Descriptor { file: HeldFile, is_given: bool },
+    Dir(DirLocation),
 }
 
 pub struct Forwarder<R> {
@@ -49,6 +55,7 @@ pub struct Forwarder<R> {
 #[derive(Default)]
 pub struct UnreadReply {
     pub handles: VecDeque<OwnedToken>,
+    pub descriptors: VecDeque<Fetched>,
     /// The slot and epoch of the guest that replied.
     replier: Option<(Arc<Slot>, u64)>,
 }
@@ -68,16 +75,14 @@ impl<R: RemoteCaller> Forwarder<R> {
         function: &Function,
         outer: Option<&Watch>,
     ) -> Outcome<(R::Reply, UnreadReply)> {
-        let (reply, handles) = call_on(lease, function, self, outer)?;
-        Ok((
-            reply,
-            UnreadReply { handles, replier: Some((lease.slot().share(), lease.slot().epoch())) },
-        ))
+        let (reply, unread) = call_on(lease, function, self, outer)?;
+        let replier = Some((lease.slot().share(), lease.slot().epoch()));
+        Ok((reply, UnreadReply { replier, ..unread }))
     }
 }
 
 impl<R: RemoteCaller> Caller for Forwarder<R> {
-    type Output = (R::Reply, VecDeque<OwnedToken>);
+    type Output = (R::Reply, UnreadReply);
     const IS_DIRECT: bool = false;
 
     fn capabilities(&self, visit: Visitor<'_>) -> Outcome<()> {
@@ -91,6 +96,10 @@ impl<R: RemoteCaller> Caller for Forwarder<R> {
             HeldCapability::Callback => visit(Capability::Callback(&|mailbox, arguments, _| {
                 self.remote.run_callback(position, mailbox, arguments)
             })),
+            HeldCapability::Descriptor { ref file, is_given } => {
+                visit(Capability::Descriptor { file: file.as_fd(), is_given })
+            }
+            HeldCapability::Dir(ref location) => visit(Capability::Dir(location)),
         })
     }
 
@@ -100,6 +109,9 @@ impl<R: RemoteCaller> Caller for Forwarder<R> {
 
     fn read(&mut self, receiver: &mut Receiver<'_>) -> Outcome<Self::Output> {
         let reply = self.remote.copy_reply(&mut receiver.reader)?;
-        Ok((reply, receiver.handles.as_deref_mut().map(std::mem::take).unwrap_or_default()))
+        let handles = receiver.handles.as_deref_mut().map(std::mem::take).unwrap_or_default();
+        let descriptors =
+            receiver.descriptors.as_deref_mut().map(std::mem::take).unwrap_or_default();
+        Ok((reply, UnreadReply { handles, descriptors, replier: None }))
     }
 }

@@ -11,6 +11,7 @@ mod function;
 #[allow(unsafe_code)] // reads and fills a link section
 pub mod registry;
 mod limits;
+mod files;
 mod capabilities;
 mod call;
 #[allow(unsafe_code)] // copies from a guest into memory that is not initialised yet

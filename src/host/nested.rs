@@ -20,7 +20,7 @@ use super::{Function, Lease, Placement, Runtime};
 use crate::pool::Ticket;
 use crate::settings::Threat;
 use crate::settings::environment::codec_flag;
-use crate::values::{Capability, Grant, GrantKind, HandleLocation, OwnedToken};
+use crate::values::{Capability, DirLocation, Grant, GrantKind, HandleLocation, OwnedToken};
 
 /// What the host remembers between one guest's nested calls.
 #[derive(Default)]
@@ -183,12 +183,34 @@ impl OuterGuest<'_, '_> {
         forwarder.call_on(&mut inner, function, Some(watch))
     }
 
+    fn find_descriptor(&mut self, number: i32, is_given: bool) -> Outcome<HeldCapability> {
+        let (fetched, is_on_loan) =
+            self.lease.get_mut().guest().fetch(number).map_err(|cause| {
+                self.failure.set(Some(cause));
+                Cause::new(FaultKind::Abort, "the calling guest did not hand over a descriptor")
+            })?;
+        // The callee would still have it when the loan ends.
+        if is_given && is_on_loan {
+            let text =
+                "the calling guest has this file only on loan, so it can lend it but not give it";
+            return Err(Cause::new(FaultKind::Denied, text));
+        }
+        Ok(HeldCapability::Descriptor { file: fetched.file, is_given })
+    }
+
     /// The capability that a grant asks for, if the guest holds it.
     fn find_capability(&mut self, Grant { kind, id, .. }: Grant) -> Outcome<HeldCapability> {
         let sandbox = &*self.lease.get_mut().owner().source.roster;
         let guest = self.lease.get_mut().guest();
         let held = match kind {
             GrantKind::Callback => Some(HeldCapability::Callback),
+            GrantKind::Descriptor | GrantKind::GivenDescriptor => {
+                return self.find_descriptor(id as i32, kind == GrantKind::GivenDescriptor);
+            }
+            GrantKind::Dir => {
+                let dir = guest.loans.dir(id).ok_or_else(DirLocation::not_lent)?;
+                Some(HeldCapability::Dir(DirLocation::Opened(dir.clone())))
+            }
             GrantKind::Handle | GrantKind::MovedHandle => {
                 let location =
                     guest.imports.get(&id).map(|handle| HandleLocation::Host(handle.token.clone()));

@@ -84,6 +84,11 @@ pub fn serve_requests(lease: &mut Lease, call: &ActiveCall<'_>) -> Outcome<ToHos
                 let handle = nested.last.handles.pop_front();
                 ToGuest::Imported(handle.map(|handle| import(guest, handle)).transpose()?)
             }
+            ToHost::ExportDescriptor(number) => guest.export_descriptor(number).map(done)?,
+            ToHost::ImportDescriptor => {
+                let fetched = nested.last.descriptors.pop_front();
+                ToGuest::Imported(fetched.map(|it| guest.import_descriptor(it)).transpose()?)
+            }
             ToHost::Release(number) => {
                 guest.imports.remove(&number);
                 ToGuest::Continue

@@ -1,11 +1,14 @@
-//! The arguments that give a guest a right: handles, shared buffers and callbacks.
+//! The arguments that give a guest a right: handles, shared buffers, callbacks, descriptors and
+//! directories.
+
+use std::os::fd::BorrowedFd;
 
 use sandgate_core::fault::Outcome;
 use sandgate_core::protocol::cursor::{Reader, Writer, invalid};
 use sandgate_core::protocol::{CallFlags, Mailbox, Payload};
 use serde_fast::Error;
 
-use super::{HandleLocation, SharedBuffer};
+use super::{DirLocation, HandleLocation, SharedBuffer};
 
 /// Runs a callback on the arguments in a payload. It writes the result over them, and returns the
 /// length of that.
@@ -17,6 +20,8 @@ pub enum Capability<'a> {
     Handle { location: &'a HandleLocation, is_moved: bool },
     Shared { buffer: &'a SharedBuffer, is_written: bool },
     Callback(RunCallback<'a>),
+    Descriptor { file: BorrowedFd<'a>, is_given: bool },
+    Dir(&'a DirLocation),
 }
 
 /// Is shown each capability of a call, in order.
@@ -47,7 +52,7 @@ pub fn with_capability<R>(
 #[derive(Clone, Copy)]
 pub struct Grant {
     pub kind: GrantKind,
-    /// An object's id, a buffer's address or a callback's number.
+    /// An object's id, a buffer's address, or the number of a callback, descriptor or directory.
     pub id: usize,
     /// A buffer's length.
     pub len: usize,
@@ -60,6 +65,9 @@ pub enum GrantKind {
     Shared,
     WrittenShared,
     Callback,
+    Descriptor,
+    GivenDescriptor,
+    Dir,
 }
 
 impl Capability<'_> {
@@ -71,6 +79,9 @@ impl Capability<'_> {
             Self::Shared { is_written: false, .. } => GrantKind::Shared,
             Self::Shared { is_written: true, .. } => GrantKind::WrittenShared,
             Self::Callback(_) => GrantKind::Callback,
+            Self::Descriptor { is_given: false, .. } => GrantKind::Descriptor,
+            Self::Descriptor { is_given: true, .. } => GrantKind::GivenDescriptor,
+            Self::Dir(_) => GrantKind::Dir,
         }
     }
 }
@@ -81,18 +92,28 @@ impl Grant {
     #[inline]
     pub fn write(self, writer: &mut Writer<'_>) -> Result<(), Error> {
         writer.word(self.id)?;
-        writer.word(self.len << 3 | self.kind as usize)
+        writer.word(self.len << 4 | self.kind as usize)
     }
 
     #[inline]
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         use GrantKind::*;
         let (id, rest) = (reader.word()?, reader.word()?);
-        let kind = [Handle, MovedHandle, Shared, WrittenShared, Callback].get(rest & 7).copied();
+        const KINDS: [GrantKind; 8] = [
+            Handle,
+            MovedHandle,
+            Shared,
+            WrittenShared,
+            Callback,
+            Descriptor,
+            GivenDescriptor,
+            Dir,
+        ];
+        let kind = KINDS.get(rest & 15).copied();
         Ok(Self {
             kind: kind.ok_or_else(|| invalid("a capability of no known kind"))?,
             id,
-            len: rest >> 3,
+            len: rest >> 4,
         })
     }
 }

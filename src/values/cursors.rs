@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use sandgate_core::host::guest_files::Fetched;
 use sandgate_core::protocol::CallFlags;
 use sandgate_core::protocol::cursor::{Reader, Writer, invalid};
 use serde_fast::{Budget, Error, Source};
@@ -48,12 +49,15 @@ pub struct Receiver<'a> {
     pub(crate) grants: Option<Reader<'a>>,
     /// In the host, the handles that came with the reply.
     pub(crate) handles: Option<&'a mut VecDeque<OwnedToken>>,
+    /// Likewise its descriptors.
+    pub(crate) descriptors: Option<&'a mut VecDeque<Fetched>>,
 }
 
 impl<'a> Receiver<'a> {
     #[inline]
     pub(crate) fn new(reader: Reader<'a>, flags: CallFlags) -> Self {
-        Self { budget: reader.budget(), reader, flags, kept: 0, grants: None, handles: None }
+        let (grants, handles, descriptors) = (None, None, None);
+        Self { budget: reader.budget(), reader, flags, kept: 0, grants, handles, descriptors }
     }
 
     /// Checks that nothing of a reply is left.
@@ -62,6 +66,9 @@ impl<'a> Receiver<'a> {
         match &self.handles {
             Some(handles) if !handles.is_empty() => {
                 Err(invalid("a handle that the reply does not hold"))
+            }
+            _ if self.descriptors.as_ref().is_some_and(|left| !left.is_empty()) => {
+                Err(invalid("a descriptor that the reply does not hold"))
             }
             _ => self.reader.end(),
         }

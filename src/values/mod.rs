@@ -10,6 +10,7 @@
 
 mod token;
 mod buffer;
+mod open_dir;
 mod capability;
 #[allow(unsafe_code)] // copies a cursor
 mod cursors;
@@ -38,6 +39,7 @@ pub use capability::{Capabilities, Capability, Grant, GrantKind, Visitor, with_c
 pub use cursors::{Receiver, Sender};
 pub use lender::Lender;
 pub use loopback::Loopback;
+pub use open_dir::{DirLocation, OpenDir};
 pub use results::{BuiltInReturn, ReturnValue};
 pub use token::{HandleLocation, Home, ObjectOwner, OwnedToken, Token};
 

@@ -49,6 +49,7 @@ mod observing;
 mod one_sided_conversions;
 mod optional_backends;
 mod ordinary_code;
+mod passed_files;
 mod places;
 mod png_example;
 mod policy;

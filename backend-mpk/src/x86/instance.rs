@@ -373,6 +373,10 @@ impl Instance for MpkInstance {
             .map_err(failed("unmap a shared buffer"))
     }
 
+    fn files(&mut self) -> &mut dyn GuestFiles {
+        &mut self.passing
+    }
+
     fn control(&self) -> Arc<dyn Control> {
         Arc::clone(&self.domain) as Arc<dyn Control>
     }

@@ -22,10 +22,6 @@ pub struct Passing {
     file_mappings: Option<u64>,
 }
 
-fn copy(file: BorrowedFd<'_>) -> Outcome<HeldFile> {
-    HeldFile::copy_of(file).map_err(|error| Cause::unavailable("copy a descriptor", error))
-}
-
 impl Passing {
     pub fn new(domain: &Arc<Domain>) -> Self {
         Self { domain: Arc::clone(domain), file_mappings: None }
@@ -88,7 +84,7 @@ impl GuestFiles for Passing {
     fn pass(&mut self, _: &Mailbox, file: BorrowedFd<'_>, what: Passed) -> Outcome<i32> {
         let Passed { opening: Opening { kind, rights, .. }, is_given } = what;
         self.note(file, kind == libc::S_IFREG && rights.contains(Rights::WRITE), is_given)?;
-        let file = OpenFile::new(copy(file)?.into_inner().into());
+        let file = OpenFile::new(HeldFile::copy_of(file)?.into_inner().into());
         let file = file.map_err(super::sys::failed("copy a descriptor"))?;
         file.note_shared_with_host();
         let entry = Entry { target: Target::Own(Arc::new(file)), close_on_exec: true };
@@ -103,7 +99,7 @@ impl GuestFiles for Passing {
 
     fn lend_dir(&mut self, root: BorrowedFd<'_>, number: usize, writable: bool) -> Outcome<usize> {
         self.note(root, writable, false)?;
-        let root = copy(root)?.into_inner().into();
+        let root = HeldFile::copy_of(root)?.into_inner().into();
         self.domain.file_state().lend(LentDir { number, root, is_writable: writable });
         Ok(number)
     }
@@ -113,11 +109,13 @@ impl GuestFiles for Passing {
         let file = match target {
             Ok(Target::Own(file)) => {
                 file.note_shared_with_host();
-                copy(file.as_fd())?
+                HeldFile::copy_of(file.as_fd())?
             }
             Ok(Target::EmptyInput) => {
                 let opened = std::fs::File::open("/dev/null");
-                copy(opened.map_err(|error| Cause::unavailable("open /dev/null", error))?.as_fd())?
+                HeldFile::copy_of(
+                    opened.map_err(|error| Cause::unavailable("open /dev/null", error))?.as_fd(),
+                )?
             }
             Ok(Target::Output(_)) | Err(_) => return Err(not_the_guests(number)),
         };

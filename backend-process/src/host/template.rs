@@ -86,6 +86,10 @@ impl Instance for FutureTemplate {
         self.worker().unmap(mailbox, address, size)
     }
 
+    fn files(&mut self) -> &mut dyn GuestFiles {
+        self.worker()
+    }
+
     fn control(&self) -> Arc<dyn Control> {
         Arc::clone(&self.control)
     }

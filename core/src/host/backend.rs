@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{LogInbox, RefusalLog, SharedMemory};
+use super::{GuestFiles, LogInbox, RefusalLog, SharedMemory};
 use crate::fault::Outcome;
 use crate::policy::Policy;
 use crate::policy::temp_dir::{TempDir, TempStorage};
@@ -110,6 +110,9 @@ pub trait Instance: Send {
 
     /// Undoes [`Self::map`], between calls.
     fn unmap(&mut self, mailbox: &Mailbox, address: usize, size: usize) -> Outcome<()>;
+
+    /// The means to pass it descriptors and directories.
+    fn files(&mut self) -> &mut dyn GuestFiles;
 
     /// The means to watch and stop this guest from another thread.
     fn control(&self) -> Arc<dyn Control>;

@@ -4,13 +4,13 @@
 //! So a descriptor whose file the host has locked stays open until that lock has gone. A lock that
 //! the host takes between the check and the `close` is still lost.
 
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
 
 use nix::fcntl::{FcntlArg, fcntl};
 
 use super::events::warn_of_lost_lock;
+use crate::fault::{Cause, Outcome};
 use crate::os::descriptor::Descriptor;
 use crate::os::fork::PerProcess;
 use crate::os::lock;
@@ -81,8 +81,9 @@ pub struct HeldFile(Option<OwnedFd>);
 
 impl HeldFile {
     /// A copy above the standard numbers, which closes on exec.
-    pub fn copy_of(file: BorrowedFd<'_>) -> io::Result<Self> {
-        file.try_clone_to_owned().map(Self::from)
+    pub fn copy_of(file: BorrowedFd<'_>) -> Outcome<Self> {
+        let copy = file.try_clone_to_owned().map(Self::from);
+        copy.map_err(|error| Cause::unavailable("copy a descriptor", error))
     }
 
     /// Leaves the closing to a new owner.

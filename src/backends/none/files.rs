@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd};
 
-use sandgate_core::fault::{Cause, Outcome};
+use sandgate_core::fault::Outcome;
 use sandgate_core::host::guest_files::{Fetched, Passed};
 use sandgate_core::host::{GuestFiles, HeldFile};
 use sandgate_core::os::opening::Opening;
@@ -13,22 +13,18 @@ use sandgate_core::protocol::Mailbox;
 #[derive(Default)]
 pub struct SharedTable(Vec<HeldFile>);
 
-fn copy(file: BorrowedFd<'_>) -> Outcome<HeldFile> {
-    HeldFile::copy_of(file).map_err(|error| Cause::unavailable("copy a descriptor", error))
-}
-
 impl GuestFiles for SharedTable {
     fn can_address_datagrams(&self) -> bool {
         false
     }
 
     fn pass(&mut self, _: &Mailbox, file: BorrowedFd<'_>, _: Passed) -> Outcome<i32> {
-        Ok(copy(file)?.into_inner().into_raw_fd())
+        Ok(HeldFile::copy_of(file)?.into_inner().into_raw_fd())
     }
 
     /// The guest asks `/proc` where the descriptor of that number leads.
     fn lend_dir(&mut self, root: BorrowedFd<'_>, _: usize, _: bool) -> Outcome<usize> {
-        let root = copy(root)?;
+        let root = HeldFile::copy_of(root)?;
         let number = root.as_fd().as_raw_fd();
         self.0.push(root);
         Ok(number as usize)
@@ -36,7 +32,7 @@ impl GuestFiles for SharedTable {
 
     fn fetch(&mut self, _: &Mailbox, number: i32) -> Outcome<Fetched> {
         // SAFETY: this guest is trusted, and waits with a value that owns the descriptor.
-        let file = copy(unsafe { BorrowedFd::borrow_raw(number) })?;
+        let file = HeldFile::copy_of(unsafe { BorrowedFd::borrow_raw(number) })?;
         Ok(Fetched { file, is_from_lent_dir: false })
     }
 

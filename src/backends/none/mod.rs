@@ -95,6 +95,10 @@ impl Instance for GuestThread {
         Ok(())
     }
 
+    fn files(&mut self) -> &mut dyn GuestFiles {
+        &mut self.files
+    }
+
     fn control(&self) -> Arc<dyn Control> {
         Arc::new(Unwatched)
     }

@@ -13,6 +13,7 @@ use std::time::Instant;
 
 use async_task::Task;
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
+use sandgate_core::host::HeldFile;
 use sandgate_core::protocol::cursor::{Reader, Writer};
 use sandgate_core::protocol::{CallFlags, Mailbox, Payload};
 use serde_fast::{Sink, Source};
@@ -85,6 +86,7 @@ impl EncodedReply {
             drop(bytes);
             let mut receiver = open_reply(mailbox, len, flags)?;
             receiver.handles = Some(&mut unread.handles);
+            receiver.descriptors = Some(&mut unread.descriptors);
             let output = caller.read(&mut receiver).inspect_err(|_| unread.reject())?;
             Ok((output, len))
         })
@@ -130,6 +132,10 @@ fn detach(
                 HeldCapability::Shared { buffer: buffer.alias(), is_written }
             }
             Capability::Callback(_) => return Err(no_callbacks()),
+            Capability::Descriptor { file, is_given } => {
+                HeldCapability::Descriptor { file: HeldFile::copy_of(file)?, is_given }
+            }
+            Capability::Dir(location) => HeldCapability::Dir(location.clone()),
         });
         Ok(())
     })?;

@@ -249,6 +249,10 @@ impl Instance for WorkerInstance {
         self.request_mapping(mailbox, ToGuest::Unmap { address, size }).map(drop)
     }
 
+    fn files(&mut self) -> &mut dyn GuestFiles {
+        self
+    }
+
     fn control(&self) -> Arc<dyn Control> {
         Arc::clone(&self.process) as Arc<dyn Control>
     }

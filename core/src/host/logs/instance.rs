@@ -8,7 +8,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::LogInbox;
 use crate::fault::Outcome;
-use crate::host::{Control, Instance, SharedMemory, Template};
+use crate::host::{Control, GuestFiles, Instance, SharedMemory, Template};
 use crate::protocol::Mailbox;
 
 /// Has `instance` emit its logs after each turn, if it has an inbox for them.
@@ -117,6 +117,10 @@ impl Instance for Forwarding {
 
     fn unmap(&mut self, mailbox: &Mailbox, address: usize, size: usize) -> Outcome<()> {
         self.instance.unmap(mailbox, address, size)
+    }
+
+    fn files(&mut self) -> &mut dyn GuestFiles {
+        self.instance.files()
     }
 
     fn control(&self) -> Arc<dyn Control> {

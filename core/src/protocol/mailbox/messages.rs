@@ -68,7 +68,12 @@ impl Mailbox {
     pub fn begins_new_work(&self) -> bool {
         matches!(
             self.message_from_host(),
-            Some(ToGuest::Call { .. } | ToGuest::Map { .. } | ToGuest::Unmap { .. })
+            Some(
+                ToGuest::Call { .. }
+                    | ToGuest::Map { .. }
+                    | ToGuest::Unmap { .. }
+                    | ToGuest::TakeDescriptor
+            )
         )
     }
 }
