@@ -40,7 +40,7 @@ impl Reading {
 pub type ReadFn = fn(&File, Reading) -> io::Result<Summary>;
 
 /// The types of the argument, in the order of [`Readers::functions`].
-pub const FORMS: [&str; 2] = ["`dyn Read`", "`dyn ReadSeek`"];
+pub const FORMS: [&str; 3] = ["`dyn Read`", "`dyn ReadSeek`", "`&File`"];
 
 pub struct Readers {
     pub route: Route,
@@ -63,9 +63,15 @@ macro_rules! readers {
             reading.run(input)
         }
 
+        #[sandboxed(in = STREAMS)]
+        fn descriptor(mut input: &File, reading: Reading) -> io::Result<Summary> {
+            reading.run(&mut input)
+        }
+
         let functions: [ReadFn; FORMS.len()] = [
             |mut file, reading| plain(&mut file, reading),
             |mut file, reading| seekable(&mut file, reading),
+            descriptor,
         ];
         Readers { route: $route, sandbox: &STREAMS, functions }
     }};

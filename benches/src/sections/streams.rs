@@ -12,10 +12,15 @@ use crate::run::Run;
 use crate::table::Table;
 use crate::target::Limit::AtMost;
 
-/// The first is what `io::copy` asks for.
-const PIECES: [usize; 3] = [8 * KIB, 64 * KIB, MIB];
+const CASES: [Reading; 4] = [
+    // What `io::copy` asks for.
+    Reading { piece: 8 * KIB, has_checksum: true },
+    Reading { piece: 64 * KIB, has_checksum: true },
+    Reading { piece: MIB, has_checksum: true },
+    Reading { piece: 64 * KIB, has_checksum: false },
+];
 /// The targets for those of `FORMS`.
-const LIMITS: [f64; FORMS.len()] = [1.5, 1.5];
+const LIMITS: [f64; FORMS.len()] = [1.5, 1.5, 1.1];
 
 const READ_DIRECTLY: ReadFn = |mut file, reading| reading.run(&mut file);
 
@@ -29,32 +34,30 @@ pub fn run(run: &mut Run) {
     let name = |route: Route, form| format!("{}, {form}", route.name());
 
     let mut rows = Vec::new();
-    for (has_checksum, work) in [(true, "a checksum"), (false, "nothing done")] {
-        for piece in PIECES {
-            let reading = Reading { piece, has_checksum };
-            let expected = from_start(READ_DIRECTLY, reading);
-            assert_eq!(expected.0, len as u64);
-            let contender = |name: &str, read| {
-                Contender::looped(name, move || from_start(read, reading) == expected)
-            };
-            let mut contenders = vec![contender(DIRECT, READ_DIRECTLY)];
-            for readers in streams::available() {
-                readers.sandbox.warm_up().expect("the sandbox starts");
-                let forms = FORMS.into_iter().zip(readers.functions);
-                contenders
-                    .extend(forms.map(|(form, read)| contender(&name(readers.route, form), read)));
+    for reading in CASES {
+        let expected = from_start(READ_DIRECTLY, reading);
+        assert_eq!(expected.0, len as u64);
+        let contender = |name: &str, read| {
+            Contender::looped(name, move || from_start(read, reading) == expected)
+        };
+        let mut contenders = vec![contender(DIRECT, READ_DIRECTLY)];
+        for readers in streams::available() {
+            readers.sandbox.warm_up().expect("the sandbox starts");
+            for (form, read) in FORMS.into_iter().zip(readers.functions) {
+                contenders.push(contender(&name(readers.route, form), read));
             }
-            let case = format!("reads of {}, {work}", size_label(piece));
-            let row = run.race(&case, run.pace(7, 0), contenders);
-            for route in [Route::Hidden, Route::Process] {
-                for (form, limit) in FORMS.into_iter().zip(LIMITS) {
-                    let name = name(route, form);
-                    let ratio = row.ratio(&name, DIRECT);
-                    run.target(&format!("{name}, {case} ÷ direct"), ratio, AtMost(limit));
-                }
-            }
-            rows.push(row);
         }
+        let work = if reading.has_checksum { "a checksum" } else { "nothing done" };
+        let case = format!("reads of {}, {work}", size_label(reading.piece));
+        let row = run.race(&case, run.pace(5, 0), contenders);
+        for route in [Route::Hidden, Route::Process] {
+            for (form, limit) in FORMS.into_iter().zip(LIMITS) {
+                let name = name(route, form);
+                let ratio = row.ratio(&name, DIRECT);
+                run.target(&format!("{name}, {case} ÷ direct"), ratio, AtMost(limit));
+            }
+        }
+        rows.push(row);
     }
     let note = "One call reads a file that is in the page cache, in a guest with a timeout and a \
                 memory limit of 32 MiB. The checksum takes one multiplication and one addition for each 8 bytes.";

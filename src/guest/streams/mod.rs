@@ -5,7 +5,7 @@ mod buffers;
 use std::cell::RefCell;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::num::NonZeroUsize;
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -73,7 +73,7 @@ impl OpenStream {
     pub fn lend<'a>(&self) -> &'a mut GuestStream {
         // SAFETY: any address but null is valid for a type with no size, and such a reference covers
         // no memory that another could alias.
-        unsafe { NonNull::without_provenance(self.id).as_mut() }
+        unsafe { &mut *ptr::without_provenance_mut(self.id.get()) }
     }
 
     /// Delivers what is buffered, or fails with an error that the body has not seen.
