@@ -18,6 +18,7 @@ use crate::guests::Route;
 use crate::guests::bodies::Chore;
 use crate::measure::{Contender, Pace};
 use crate::peers::{self, Work};
+use crate::sections::tenants::{self, Tenants};
 use crate::sections::{calls, large, memory, snapshots, startup};
 use crate::system;
 
@@ -38,6 +39,7 @@ pub enum Request {
     MemoryPerInstance(Route),
     MemoryOfEcho(Option<Route>, usize),
     IdleCpuShare,
+    IdleTenants(Tenants),
     EchoAtEachOffset(Route, Pace),
 }
 
@@ -77,6 +79,7 @@ pub fn serve_if_asked() {
             Request::FirstCall(route) => send(out, startup::time_first_call(route)),
             Request::MemoryPerInstance(route) => send(out, memory::per_instance(route)),
             Request::MemoryOfEcho(route, len) => send(out, memory::of_echo(route, len)),
+            Request::IdleTenants(which) => send(out, tenants::measure_idle(which)),
             Request::IdleCpuShare => send(out, calls::idle_cpu_share()),
             Request::EchoAtEachOffset(route, pace) => {
                 send(out, large::echo_at_each_offset(route, pace))

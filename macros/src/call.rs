@@ -199,6 +199,7 @@ impl Call<'_> {
         let sandgate = self.options.sandgate();
         let name = format!("::{}", self.name);
         let (place, site) = match given {
+            None if self.options.is_in_argument => (self.place_of_handles(), quote!(__Site)),
             None => (place::expression(self.options, quote!(self)), quote!(__Site)),
             Some(Argument { host, .. }) => (
                 quote!(#sandgate::__private::Place::ARGUMENT),
@@ -213,6 +214,17 @@ impl Call<'_> {
             }
             #site
         })
+    }
+
+    fn place_of_handles(&self) -> TokenStream {
+        let is_handle =
+            |argument: &Argument| types::is_named(types::referent(&argument.ty), &["Handle"]);
+        if self.arguments.iter().any(is_handle) {
+            return place::of_handles(self.options);
+        }
+        let message = "nothing says which sandbox this runs in; give it the argument that `in` names, \
+                       or a handle or a proxy";
+        syn::Error::new_spanned(&self.sig.ident, message).into_compile_error()
     }
 
     fn codec(&self) -> TokenStream {

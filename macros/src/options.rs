@@ -5,9 +5,9 @@ use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
-use syn::{Error, Expr, Path, Result, Token, Type, parenthesized};
+use syn::{Error, Expr, Path, Result, Signature, Token, Type, parenthesized};
 
-use crate::place;
+use crate::{call, place};
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -24,8 +24,9 @@ pub struct Options {
     pub is_constant: bool,
     /// Whether a function whose types cannot cross runs where its caller does. Nor this.
     pub may_stay: bool,
-    /// Whether only its handles place a function, even in a sandboxed module. Nor this.
-    pub follows_handles: bool,
+    /// Whether `in` names an argument of some function in the same block or module. One that lacks
+    /// it follows its handles.
+    pub is_in_argument: bool,
 }
 
 #[derive(Clone)]
@@ -46,10 +47,18 @@ impl Options {
         place.path.get_ident().is_some_and(|name| *name == argument.to_token_stream().to_string())
     }
 
-    /// Takes from the enclosing module's options those that are not set here. The sandbox is
-    /// found by `place` instead.
+    /// Whether `in` names an argument of this function.
+    pub fn is_in_argument_of(&self, sig: &Signature) -> bool {
+        call::name_arguments(&mut sig.clone()).iter().any(|(name, _)| self.is_in(name))
+    }
+
+    /// Takes from the enclosing module's options those that are not set here. A sandbox that is no
+    /// argument is found by `place` instead.
     pub fn inherit(&mut self, module: &Options) {
         let module = module.clone();
+        if self.sandbox.is_none() && module.is_in_argument {
+            (self.sandbox, self.is_in_argument) = (module.sandbox, true);
+        }
         self.panic = self.panic.take().or(module.panic);
         self.codec = self.codec.take().or(module.codec);
         self.krate = self.krate.take().or(module.krate);
@@ -59,6 +68,10 @@ impl Options {
         let key = input.call(Ident::parse_any).map_err(|error| unknown(error.span()))?;
         match key.to_string().as_str() {
             "in" => set(&mut self.sandbox, &key, value(input)?),
+            "__in_argument" => {
+                self.is_in_argument = true;
+                Ok(())
+            }
             "on_fault" => set(&mut self.panic, &key, on_fault(input)?),
             "codec" => set(&mut self.codec, &key, Codec { unsafety: None, ty: value(input)? }),
             "unsafe" => {
@@ -96,6 +109,7 @@ impl Parse for Options {
 impl ToTokens for Options {
     fn to_tokens(&self, tokens: &mut TokenStream) {
         tokens.extend(self.sandbox.iter().map(|place| quote!(in = #place,)));
+        tokens.extend(self.is_in_argument.then(|| quote!(__in_argument,)));
         tokens.extend(self.panic.iter().map(|panic| quote!(on_fault = #panic,)));
         tokens.extend(self.codec.iter().map(|Codec { unsafety, ty }| match unsafety {
             Some(unsafety) => quote!(#unsafety(codec = #ty),),

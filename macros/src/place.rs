@@ -26,11 +26,7 @@ pub fn import() -> Item {
 pub fn expression(options: &Options, scope: TokenStream) -> TokenStream {
     let (sandgate, name) = (options.sandgate(), name());
     let Some(place) = &options.sandbox else {
-        let default = new(options, quote!(#sandgate::default_sandbox!()), quote!(false), "");
-        let default = quote!(#sandgate::__private::Place::after_handles(#default));
-        if options.follows_handles {
-            return default;
-        }
+        let default = of_handles(options);
         // The inner import shadows the outer constant if the module has the name.
         return quote!({
             const #name: #sandgate::__private::Place = #default;
@@ -46,6 +42,13 @@ pub fn expression(options: &Options, scope: TokenStream) -> TokenStream {
         _ => quote!(true),
     };
     new(options, quote_spanned!(at(place)=> &#place), is_computed, &quote!(#place).to_string())
+}
+
+/// The place of a function's handles, and without any the crate's default.
+pub fn of_handles(options: &Options) -> TokenStream {
+    let sandgate = options.sandgate();
+    let default = new(options, quote!(#sandgate::default_sandbox!()), quote!(false), "");
+    quote!(#sandgate::__private::Place::after_handles(#default))
 }
 
 fn new(

@@ -14,6 +14,14 @@ pub fn peel(ty: &Type) -> &Type {
     }
 }
 
+/// What a reference refers to, and any other type itself.
+pub fn referent(ty: &Type) -> &Type {
+    match peel(ty) {
+        Type::Reference(reference) => &reference.elem,
+        ty => ty,
+    }
+}
+
 /// The result type, with `()` spelled out.
 pub fn output(output: &ReturnType) -> Type {
     match output {

@@ -8,7 +8,7 @@ mod route;
 
 pub use domains::{Crate, DEFAULT_DOMAIN, DomainCache, named_sandbox};
 pub use on_fault::{FromFault, Panics, Returns, raise};
-pub use place::{Place, is_computed, own_sandbox};
+pub use place::{NeedsItsOwnIn, Place, is_computed, own_sandbox};
 #[cfg(feature = "async")]
 pub use pollster::block_on;
 pub use route::{Crosses, IntoSandbox, Signature, Stays};

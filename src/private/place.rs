@@ -20,6 +20,10 @@ pub struct Place {
     pub(super) placement: Placement,
 }
 
+/// Stands for the place of a module whose `in` names an argument. The compiler's error about a
+/// function that looks for a place there shows this name.
+pub struct NeedsItsOwnIn;
+
 /// In a guest: what a function gets for the argument that its `in` names.
 #[inline]
 pub fn own_sandbox() -> &'static Sandbox {

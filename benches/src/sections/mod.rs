@@ -15,6 +15,7 @@ pub mod snapshots;
 pub mod startup;
 mod state;
 mod streams;
+pub mod tenants;
 mod threads;
 
 use crate::run::Run;
@@ -39,7 +40,7 @@ pub const SERIALIZERS: Section =
     section("serializers", "each codec on each backend", serializers::run);
 
 /// The whole report.
-pub const SECTIONS: [Section; 16] = [
+pub const SECTIONS: [Section; 17] = [
     CALLS,
     section("idle", "a call after 1 ms of idling", idle::run),
     section("load", "every core busy, latency, CPU time", load::run),
@@ -53,6 +54,7 @@ pub const SECTIONS: [Section; 16] = [
     section("faults", "recovery, transient calls", faults::run),
     section("snapshots", "a fresh guest for each call", snapshots::run),
     section("startup", "the first call", startup::run),
+    section("tenants", "sessions, deadlines, idle sandboxes", tenants::run),
     section("threads", "scaling of a pool", threads::run),
     section("memory", "per instance, peak, return", memory::run),
     section("large", "time per byte, alignment, 5 GiB", large::run),

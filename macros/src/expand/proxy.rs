@@ -13,6 +13,7 @@ use super::proxied::Proxied;
 use crate::call::{self, Argument, Call, OnFault};
 use crate::hygiene::{at, local};
 use crate::options::Options;
+use crate::types::referent;
 use crate::{lost_writes, types, valid, warning};
 
 pub fn expand(options: Result<Options>, block: &ItemImpl) -> Result<TokenStream> {
@@ -22,7 +23,8 @@ pub fn expand(options: Result<Options>, block: &ItemImpl) -> Result<TokenStream>
     };
     // The proxy exists even if the options are wrong, or each of its uses would be an error too.
     let error = options.as_ref().err().map(Error::to_compile_error);
-    let options = options.unwrap_or_default();
+    let mut options = options.unwrap_or_default();
+    options.is_in_argument |= interface(block).iter().any(|it| options.is_in_argument_of(&it.sig));
     let type_name = segment.ident.unraw();
     let default_name = format_ident!("{type_name}Proxy", span = segment.ident.span());
     let proxy = Proxy {
@@ -34,7 +36,6 @@ pub fn expand(options: Result<Options>, block: &ItemImpl) -> Result<TokenStream>
             others: options.proxies.as_deref().unwrap_or_default(),
         },
         stubs_only: error.is_some(),
-        is_in_argument: interface(block).iter().any(|it| takes_sandbox(&options, &it.sig)),
     };
     let items = proxy.items(options.proxy.as_ref().unwrap_or(&default_name), block);
     Ok(quote!(#error #block #items))
@@ -45,12 +46,6 @@ struct Proxy<'a> {
     type_name: Ident,
     proxied: Proxied<'a>,
     stubs_only: bool,
-    /// Whether `in` names an argument of some method. The others then follow their proxies.
-    is_in_argument: bool,
-}
-
-fn takes_sandbox(options: &Options, sig: &Signature) -> bool {
-    call::name_arguments(&mut sig.clone()).iter().any(|(name, _)| options.is_in(name))
 }
 
 /// The block's functions that have a visibility, or all if none has.
@@ -190,20 +185,6 @@ impl Proxy<'_> {
             operands.push(self.operand(quote!(#name), name, *written.ty));
         }
 
-        let mut options = (*options).clone();
-        if self.is_in_argument && !takes_sandbox(&options, &sig) {
-            let is_handle = |Operand { argument, .. }: &Operand| {
-                types::is_named(referent(&argument.ty), &["Handle"])
-            };
-            if !operands.iter().any(is_handle) {
-                let message = "nothing says which sandbox this runs in; give it `self`, or the \
-                               argument that `in` names";
-                return Err(Error::new_spanned(&sig.ident, message));
-            }
-            (options.sandbox, options.follows_handles) = (None, true);
-        }
-        let options = &options;
-
         let output = types::output(&sig.output);
         let sandgate = &proxied.sandgate;
         let result = self.guest_call(&sig, &operands);
@@ -302,13 +283,6 @@ enum Access {
     Borrow,
     BorrowMut,
     Take,
-}
-
-fn referent(ty: &Type) -> &Type {
-    match types::peel(ty) {
-        Type::Reference(reference) => &reference.elem,
-        ty => ty,
-    }
 }
 
 fn applies_to_proxy(attr: &Attribute) -> bool {

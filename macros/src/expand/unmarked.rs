@@ -34,7 +34,9 @@ pub fn attribute(options: TokenStream, item: TokenStream) -> TokenStream {
 
 /// Sandboxes a function that has passed [`check`].
 pub fn expand(options: &Options, function: Function) -> TokenStream {
-    let options = Options { may_stay: options.strict.is_none(), ..options.clone() };
+    // One that is given a sandbox must run there.
+    let may_stay = options.strict.is_none() && !options.is_in_argument;
+    let options = Options { may_stay, ..options.clone() };
     let on_fault = if options.panic.is_some() { OnFault::Panic } else { OnFault::Lenient };
     function::expand(&options, function, &on_fault, None)
 }

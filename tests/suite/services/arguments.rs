@@ -28,7 +28,29 @@ impl Tally {
     }
 }
 
+#[sandboxed(in = tenant)]
+mod library {
+    use super::*;
+
+    pub fn open(tenant: &Sandbox) -> Result<Handle<u32>, Fault> {
+        Ok(Handle::new(next(tenant)?))
+    }
+
+    pub fn double(handle: &Handle<u32>) -> Result<u32, Fault> {
+        Ok(2 * read(handle)?)
+    }
+}
+
 both_backends!(
+    #[test]
+    fn a_module_names_the_argument_once() {
+        builders!(1);
+        let tenant = builder().build();
+        let handles = [(); 2].map(|()| library::open(&tenant).unwrap());
+        assert_eq!(handles.map(|handle| library::double(&handle).unwrap()), [2, 4]);
+        assert_eq!(tenant.stats().calls, 4);
+    }
+
     #[test]
     fn passing_the_argument_on_is_a_plain_call() {
         builders!(2);

@@ -18,8 +18,8 @@ use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
 use syn::visit_mut::{self, VisitMut};
 use syn::{
-    Attribute, Error, Expr, ForeignItemFn, Item, ItemMod, Meta, Path, Result, Type, Visibility,
-    parse_quote,
+    Attribute, Error, Expr, ForeignItemFn, Item, ItemMod, Meta, Path, Result, Signature, Type,
+    Visibility, parse_quote,
 };
 
 use self::exports::Exports;
@@ -38,6 +38,9 @@ pub fn expand(mut options: Options, mut module: ItemMod) -> Result<TokenStream> 
     let Some((_, items)) = &mut module.content else {
         return Err(Error::new_spanned(module, "`#[sandboxed]` needs the module's items inline"));
     };
+    let mut signatures = Signatures::default();
+    signatures.visit_item_mod(&as_written);
+    options.is_in_argument |= signatures.0.iter().any(|sig| options.is_in_argument_of(sig));
     let (anchors, own_place) = anchor(&mut options, &as_written);
 
     let tree = Tree::new(&as_written);
@@ -67,7 +70,10 @@ fn anchor(options: &mut Options, module: &ItemMod) -> (TokenStream, Item) {
     let (sandgate, module) = (options.sandgate(), module.ident.unraw().to_string());
     let (own, place) = (place::name(), place::expression(options, quote!(super)));
     let mut anchors = TokenStream::new();
-    let own_place = if options.sandbox.take().is_some() {
+    let own_place = if options.is_in_argument {
+        // A function that the attribute does not reach must not fall back on the default sandbox.
+        parse_quote!(use #sandgate::__private::NeedsItsOwnIn as #own;)
+    } else if options.sandbox.take().is_some() {
         let name = format_ident!("__PLACE_OF_{module}");
         anchors.extend(quote!(const #name: #sandgate::__private::Place = #place;));
         parse_quote!(use super::#name as #own;)
@@ -81,6 +87,15 @@ fn anchor(options: &mut Options, module: &ItemMod) -> (TokenStream, Item) {
         codec.ty = parse_quote!(super::#name);
     }
     (anchors, own_place)
+}
+
+#[derive(Default)]
+struct Signatures<'a>(Vec<&'a Signature>);
+
+impl<'a> Visit<'a> for Signatures<'a> {
+    fn visit_signature(&mut self, sig: &'a Signature) {
+        self.0.push(sig);
+    }
 }
 
 struct Protector<'a> {
