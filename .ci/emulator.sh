@@ -5,6 +5,9 @@
 # The machine's files.
 root=$scratch/root
 
+# Whether mpk can run without the emulator. EMULATE=1 says no.
+has_keys() { [ -z "${EMULATE:-}" ] && grep -qw ospke /proc/cpuinfo; }
+
 # Prints the path of the kernel that a Debian meta-package names. It is unpacked, not installed.
 kernel_of() {
     local kernel=$cache/$1.vmlinuz download=$scratch/$1 package
@@ -34,6 +37,23 @@ prepare_emulator() {
 # Copies into $root the shared libraries that these programs or libraries need.
 add_libraries_of() {
     ldd "$@" | grep -oP '\s\K/\S+' | sort -u | xargs cp --dereference --parents -t "$root"
+}
+
+# Copies these files and folders into $root, under the same paths.
+add_files() {
+    cp --recursive --dereference --preserve=timestamps --parents -t "$root" "$@"
+}
+
+add_fonts_and_locale() {
+    add_files /etc/fonts /usr/share/fontconfig /usr/share/fonts/truetype/dejavu /usr/lib/locale/C.utf8
+}
+
+# Copies into $root Python's standard library, without its tests.
+add_python_library() {
+    local python=usr/lib/python3.11
+    tar -c -C / --dereference --anchored --exclude $python/test --exclude "$python/config-*" $python |
+        tar -x -C "$root"
+    add_libraries_of /$python/lib-dynload/*.so
 }
 
 # emulate KERNEL_PACKAGE CPU COMMANDS: boots $root and runs the shell commands, which must succeed.
