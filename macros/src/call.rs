@@ -188,7 +188,9 @@ impl Call<'_> {
         } else {
             quote_spanned!(span=> #private::call(#operands #body))
         };
-        if !options.may_stay && !self.arguments.iter().any(Argument::is_lent) {
+        if !options.may_stay
+            && !self.arguments.iter().any(|it| it.is_lent() && !options.is_in(&it.host))
+        {
             return call;
         }
         quote_spanned!(Span::mixed_site()=> { let #route = #chosen; #call })

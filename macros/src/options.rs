@@ -5,9 +5,7 @@ use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
-use syn::{Error, Expr, Path, Result, Signature, Token, Type, parenthesized};
-
-use crate::{call, place};
+use syn::{Error, Expr, Path, Result, Token, Type, parenthesized};
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -39,17 +37,6 @@ impl Options {
     /// The path of the sandgate crate.
     pub fn sandgate(&self) -> TokenStream {
         self.krate.as_ref().map_or_else(|| quote!(::sandgate), Path::to_token_stream)
-    }
-
-    /// Whether `in` names this argument.
-    pub fn is_in(&self, argument: &dyn ToTokens) -> bool {
-        let Some(Expr::Path(place)) = self.sandbox.as_ref().map(place::peel) else { return false };
-        place.path.get_ident().is_some_and(|name| *name == argument.to_token_stream().to_string())
-    }
-
-    /// Whether `in` names an argument of this function.
-    pub fn is_in_argument_of(&self, sig: &Signature) -> bool {
-        call::name_arguments(&mut sig.clone()).iter().any(|(name, _)| self.is_in(name))
     }
 
     /// Takes from the enclosing module's options those that are not set here. A sandbox that is no

@@ -5,11 +5,29 @@
 //! expansion cannot see the function, as in the output of a macro.
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{quote, quote_spanned};
-use syn::{Expr, Item, parse_quote};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::{Expr, FnArg, Item, Pat, Signature, parse_quote};
 
 use crate::hygiene::at;
 use crate::options::Options;
+
+impl Options {
+    /// Whether `in` names this argument.
+    pub fn is_in(&self, argument: &dyn ToTokens) -> bool {
+        let Some(Expr::Path(place)) = self.sandbox.as_ref().map(peel) else { return false };
+        place.path.get_ident().is_some_and(|name| *name == argument.to_token_stream().to_string())
+    }
+
+    /// Whether `in` names an argument of this function.
+    pub fn is_in_argument_of(&self, sig: &Signature) -> bool {
+        sig.inputs.iter().any(|input| self.is_in_input(input))
+    }
+
+    pub fn is_in_input(&self, input: &FnArg) -> bool {
+        let FnArg::Typed(typed) = input else { return false };
+        matches!(&*typed.pat, Pat::Ident(pattern) if self.is_in(&pattern.ident))
+    }
+}
 
 /// The name of a module's constant.
 pub fn name() -> Ident {

@@ -32,7 +32,7 @@ impl Sandbox {
     ///
     /// A second call replaces the list.
     ///
-    /// C constructors see them too, except under [`Start::Fork`], where those have run in the host.
+    /// C constructors see them too, except under [`Start::Fork`](crate::Start::Fork), where those have run in the host.
     /// If a name is empty or has a `=`, or a name or value has a NUL, the sandbox does not start:
     /// calls fail with [`Unavailable`](crate::FaultKind::Unavailable).
     ///

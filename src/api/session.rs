@@ -13,7 +13,8 @@ use crate::host::{OpenSession, Sandbox, report_fault};
 ///
 /// Dropping it discards the guest, and makes those handles stale. Until then it counts as one of its
 /// sandbox's [`instances`](Sandbox::instances), for which other calls wait. So a thread that holds
-/// the last instance must not wait for one itself, as a plain call, `setup` and `warm_up` do.
+/// the last instance must not make a plain call. A session avoids an instance that has live handles
+/// while another is free; if it has to take one, calls on those handles wait for it too.
 ///
 /// The guest keeps its state from call to call, even in a `transient` sandbox, and `max_calls` and
 /// `idle_timeout` leave it alone. After a fault, the session goes on with another fresh guest.

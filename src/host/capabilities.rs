@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::host::SharedMemory;
@@ -59,6 +60,7 @@ impl Lease<'_> {
         let (slot, epoch) = (self.index, self.slot().epoch());
         self.guest().home.upgrade().filter(|home| home.epoch == epoch).unwrap_or_else(|| {
             let home = Arc::new(Home { owner: self.owner().share(), slot, epoch });
+            self.slot().epoch_with_handles.store(epoch, Relaxed);
             self.guest().home = Arc::downgrade(&home);
             home
         })

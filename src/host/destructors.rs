@@ -48,6 +48,7 @@ impl ObjectOwner for Runtime {
 
     fn last_handle_has_gone(&self, home: &Home) {
         if let Some(slot) = self.slot_of(home) {
+            slot.epoch_with_handles.store(0, Relaxed);
             self.settings.max_calls.inspect(|_| slot.request_maintenance());
             self.watch_for_idle();
         }

@@ -16,11 +16,14 @@ use crate::settings::Backend;
 const LOOKS_PER_TIMEOUT: u32 = 8;
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 
+/// A slot's count of calls, and its epoch.
+type Progress = (u64, u64);
+
 #[derive(Default)]
 pub struct IdleTimer {
     alarm: Mutex<Option<Alarm>>,
     /// For each slot: how far it had got, and since when it has been seen there.
-    seen: Mutex<Vec<Option<((u64, u64), Instant)>>>,
+    seen: Mutex<Vec<Option<(Progress, Instant)>>>,
 }
 
 impl Runtime {
@@ -48,8 +51,9 @@ impl Runtime {
         for (slot, seen) in self.pool.slots.iter().zip(&mut *seen) {
             let (is_busy, progress) = (slot.is_busy(), progress_of(slot));
             let since = seen.filter(|(then, _)| *then == progress).map_or(now, |(_, since)| since);
-            *seen = (!is_busy).then_some((progress, since));
-            if slot.watch.has_guest() {
+            let has_guest = slot.watch.has_guest();
+            *seen = (has_guest && !is_busy).then_some((progress, since));
+            if has_guest {
                 match !is_busy && now - since >= timeout {
                     true => due.push((slot.index, progress)),
                     false => is_any_left = true,
@@ -70,7 +74,7 @@ impl Runtime {
         }
     }
 
-    fn let_go(&self, due: Vec<(usize, (u64, u64))>) {
+    fn let_go(&self, due: Vec<(usize, Progress)>) {
         for (index, progress) in due {
             let lease =
                 Lease::try_acquire(self, index).filter(|it| progress_of(it.slot()) == progress);
@@ -98,6 +102,6 @@ impl Runtime {
     }
 }
 
-fn progress_of(slot: &Slot) -> (u64, u64) {
+fn progress_of(slot: &Slot) -> Progress {
     (slot.calls.load(std::sync::atomic::Ordering::Relaxed), slot.epoch())
 }

@@ -42,13 +42,11 @@ pub fn watch<T>(
     let settings = &runtime.settings;
     let stopwatch = settings.memory_limit.map(|_| Stopwatch::start(lease.guest()));
     // Each step of the host's own work has a whole deadline.
-    let deadline = lease
-        .ticket
-        .deadline
-        .or_else(|| settings.deadline.and_then(|it| Instant::now().checked_add(it)));
+    let deadline = lease.ticket.deadline.or_else(|| settings.end_of_call_from_now());
     watch.begin(call, deadline, settings)?;
     let link = outer.map(|outer| outer.link(watch));
-    let done = work(lease);
+    // A stop that came before the link has not reached this call.
+    let done = outer.and_then(Watch::stop_cause).map_or_else(|| work(lease), Err);
     drop(link);
     match (watch.end(), done) {
         (stop_cause, Err(cause)) => Err(explain(stop_cause, cause)),

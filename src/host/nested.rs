@@ -180,6 +180,7 @@ impl OuterGuest<'_, '_> {
         let acquire = || acquire(callee, ticket, function, &forwarder, Some(watch));
         // Time in the inner sandbox's queue is not the outer guest's either.
         let mut inner = watch.pause(acquire)?;
+        ticket.check(callee)?;
         forwarder.call_on(&mut inner, function, Some(watch))
     }
 

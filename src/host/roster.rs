@@ -14,7 +14,12 @@ pub struct Roster {
     pub name: String,
     pub identity: u64,
     /// Those that serve calls in this process, by their addresses: the sandbox's and its sessions'.
-    runtimes: PerProcess<Mutex<HashMap<usize, Weak<Runtime>>>>,
+    runtimes: PerProcess<Mutex<HashMap<usize, Entry>>>,
+}
+
+struct Entry {
+    runtime: Weak<Runtime>,
+    is_root: bool,
 }
 
 impl std::panic::RefUnwindSafe for Roster {}
@@ -24,8 +29,11 @@ impl Roster {
         Arc::new(Self { name: name.into(), identity, runtimes: PerProcess::new() })
     }
 
-    pub fn add(&self, runtime: &Arc<Runtime>) {
-        lock(self.runtimes.get()).insert(Arc::as_ptr(runtime).addr(), Arc::downgrade(runtime));
+    pub fn add(&self, runtime: &Arc<Runtime>, is_root: bool) {
+        lock(self.runtimes.get()).insert(
+            Arc::as_ptr(runtime).addr(),
+            Entry { runtime: Arc::downgrade(runtime), is_root },
+        );
     }
 
     /// Runs `leave` as one step with the removal, so that [`Self::visit`] sees both or neither.
@@ -38,7 +46,7 @@ impl Roster {
     /// Shows `look` all of them, while none comes or goes.
     pub fn visit<R>(&self, look: impl FnOnce(Vec<Arc<Runtime>>) -> R) -> R {
         let runtimes = lock(self.runtimes.get());
-        look(runtimes.values().filter_map(Weak::upgrade).collect())
+        look(runtimes.values().filter_map(|entry| entry.runtime.upgrade()).collect())
     }
 
     pub fn runtimes(&self) -> Vec<Arc<Runtime>> {
@@ -51,7 +59,7 @@ impl Roster {
 
     /// The sandbox's own, unless that has been dropped.
     pub fn root(&self) -> Option<Arc<Runtime>> {
-        self.runtimes().into_iter().find(|runtime| runtime.session.is_none())
+        lock(self.runtimes.get()).values().find(|entry| entry.is_root)?.runtime.upgrade()
     }
 }
 

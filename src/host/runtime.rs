@@ -3,9 +3,10 @@
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
 use once_cell::race::OnceBox;
-use sandgate_core::fault::Outcome;
+use sandgate_core::fault::{FaultKind, Outcome};
 use sandgate_core::os::{fork, lock};
 
 use super::idle::IdleTimer;
@@ -44,8 +45,8 @@ pub struct OwnedRuntime(Arc<Runtime>);
 
 impl OwnedRuntime {
     /// Lists a runtime that is to serve calls.
-    pub(super) fn open(runtime: Arc<Runtime>) -> Self {
-        runtime.source.roster.add(&runtime);
+    pub(super) fn open(runtime: Arc<Runtime>, is_root: bool) -> Self {
+        runtime.source.roster.add(&runtime, is_root);
         runtime.keep_open()
     }
 }
@@ -99,7 +100,7 @@ impl PoolOwner for Runtime {
         &self.counters
     }
 
-    fn call_was_left_behind(&self) {
+    fn guest_has_gone(&self) {
         self.session.as_ref().inspect(|session| session.release());
     }
 }
@@ -108,13 +109,17 @@ impl LeaseOwner for Runtime {
     fn replace_guest(lease: &mut Lease) -> bool {
         lease.retire_for_spare()
     }
+
+    fn is_closed(&self) -> bool {
+        self.is_closed.load(SeqCst)
+    }
 }
 
 impl Runtime {
     /// `parent` is the state that a forked child has inherited.
     pub fn open(sandbox: &Sandbox, parent: Option<&Self>) -> OwnedRuntime {
         let source = Arc::new(GuestSource::new(sandbox, parent.map(|parent| &*parent.source)));
-        OwnedRuntime::open(Self::with(sandbox.settings.clone(), source, None))
+        OwnedRuntime::open(Self::with(sandbox.settings.clone(), source, None), !sandbox.is_session)
     }
 
     /// One with `instances` slots of its own, which no caller waits for.
@@ -173,6 +178,11 @@ impl Runtime {
         Lease::acquire(self, wanted, Ticket::OWN_WORK, None)
     }
 
+    /// Leaves out those that sessions have, which this very thread may be holding.
+    pub(super) fn unreserved_slots(&self) -> impl Iterator<Item = usize> {
+        (0..self.pool.slots.len()).filter(|index| !self.pool.slots[*index].is_reserved())
+    }
+
     pub fn started(&self) -> Outcome<Arc<ActiveBackend>> {
         self.source.backend().map_or_else(
             || Ok(Arc::clone(&self.acquire(SlotChoice::Any)?.ready_guest(None)?.backend)),
@@ -181,7 +191,7 @@ impl Runtime {
     }
 
     pub fn warm_up(&self) -> Outcome<()> {
-        (0..self.pool.slots.len()).try_for_each(|index| {
+        self.unreserved_slots().try_for_each(|index| {
             self.acquire(SlotChoice::Slot(index))?.ready_guest(None).map(drop)
         })?;
         self.spare_runtime().map_or(Ok(()), Self::warm_up)
@@ -220,11 +230,10 @@ impl Runtime {
 
     pub fn shutdown(&self) {
         if self.session.is_some() {
-            return self.give_instance_back();
+            return drop(self.give_instance_back());
         }
         self.source.left_starts.abandon();
         self.source.release_backend(|_| true);
-        self.source.roster.sessions().for_each(|session| session.give_instance_back());
         self.end_guests();
         self.shelf.get().inspect(|shelf| shelf.end_guests());
         self.end_spares();
@@ -236,13 +245,38 @@ impl Runtime {
     pub(super) fn end_guests(&self) {
         self.pool.started.store(0, Relaxed);
         for (index, slot) in self.pool.slots.iter().enumerate() {
-            match self.acquire(SlotChoice::Slot(index)) {
+            match self.acquire_from_sessions(index) {
                 Ok(mut lease) => {
                     lease.run_last_destructors(None);
                     lease.end_guest();
                 }
                 // This thread is in a callback of that instance.
                 Err(_) => slot.mark_for_reset(),
+            }
+        }
+    }
+
+    /// Waits for running calls, but takes a slot away from each session that gets it first.
+    fn acquire_from_sessions(&self, index: usize) -> Outcome<Lease<'_>> {
+        let mut patience = Duration::from_millis(10);
+        loop {
+            let has_it = |session: &Arc<Self>| session.has_reserved(self, index);
+            if self.pool.slots[index].is_reserved() {
+                self.source
+                    .roster
+                    .sessions()
+                    .filter(has_it)
+                    .try_for_each(|it| it.give_instance_back())?;
+            }
+            let ticket = Ticket::OWN_WORK.until(Instant::now().checked_add(patience));
+            match Lease::acquire(self, SlotChoice::Slot(index), ticket, None) {
+                // It grows, so that at some point it outlasts a queue that never empties.
+                Err(cause) if cause.kind == FaultKind::Timeout => patience *= 2,
+                Err(cause) => return Err(cause),
+                Ok(mut lease) => {
+                    lease.ticket = Ticket::OWN_WORK;
+                    return Ok(lease);
+                }
             }
         }
     }

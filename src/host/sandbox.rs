@@ -39,6 +39,8 @@ pub struct Sandbox {
     pub(crate) settings: Settings,
     pub(crate) callees: Callees,
     identity: Identity,
+    /// In a forked host, a session's has a runtime that stands alone.
+    pub(super) is_session: bool,
     runtime: PerProcess<OwnedRuntime>,
 }
 
@@ -79,12 +81,19 @@ impl Sandbox {
         let identity = Identity::Given(runtime.source.roster.identity);
         let mut sandbox = Self::with(runtime.settings.clone(), identity);
         sandbox.callees = runtime.source.callees.clone();
+        sandbox.is_session = true;
         sandbox.runtime.get_or(|| runtime);
         sandbox
     }
 
     const fn with(settings: Settings, identity: Identity) -> Self {
-        Self { settings, callees: List::EMPTY, identity, runtime: PerProcess::new() }
+        Self {
+            settings,
+            callees: List::EMPTY,
+            identity,
+            is_session: false,
+            runtime: PerProcess::new(),
+        }
     }
 
     #[inline]

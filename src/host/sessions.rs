@@ -74,7 +74,7 @@ impl Runtime {
         let state = SessionState { parent: self.share(), reservation: Some(place).into() };
         let runtime = Self::with(settings, Arc::clone(&self.source), Some(state));
         let (theirs, sandbox) =
-            (Arc::clone(&runtime), Sandbox::around(OwnedRuntime::open(runtime)));
+            (Arc::clone(&runtime), Sandbox::around(OwnedRuntime::open(runtime, false)));
         let _expiry = expires.map(|time| Alarm::set(time, move || theirs.expire())).transpose()?;
         Ok(OpenSession { sandbox, _expiry, _parent: self.keep_open() })
     }
@@ -91,19 +91,19 @@ impl Runtime {
         self.pool.slots[0].mark_corrupt(u64::MAX);
         self.pool.stop_calls(&out_of_time(&self.settings));
         let session = Arc::clone(&self);
-        if let Err(error) = threads::spawn(c"sandgate expiry", move || session.give_instance_back())
+        if let Err(error) =
+            threads::spawn(c"sandgate expiry", move || _ = session.give_instance_back())
         {
             tracing::warn!(target: "sandgate", sandbox = &*self.settings.name, %error, "an expired session keeps its instance");
         }
     }
 
     /// Discards a session's guest, and ends its reservation.
-    pub(super) fn give_instance_back(&self) {
-        let Some(session) = &self.session else { return };
-        let Ok(mut lease) = self.acquire(SlotChoice::Slot(0)) else {
-            // This thread is in a callback of the session.
-            return self.pool.slots[0].mark_for_reset();
-        };
+    /// It fails only in a callback of the session, whose guest then goes after that call.
+    pub(super) fn give_instance_back(&self) -> Outcome<()> {
+        let Some(session) = &self.session else { return Ok(()) };
+        let lease = self.acquire(SlotChoice::Slot(0));
+        let mut lease = lease.inspect_err(|_| self.pool.slots[0].mark_for_reset())?;
         if lease.has_guest() {
             lease.run_last_destructors(None);
         }
@@ -122,6 +122,13 @@ impl Runtime {
         }
         lease.end_guest();
         session.release();
+        Ok(())
+    }
+
+    /// Whether this is a session that has that slot of `parent`.
+    pub(super) fn has_reserved(&self, parent: &Self, index: usize) -> bool {
+        let index_of_own = self.session.as_ref().and_then(SessionState::reserved_index);
+        std::ptr::eq(self.root(), parent) && index_of_own == Some(index)
     }
 
     /// Whether a guest lives in this slot of its own, or waits on the shelf beside it.

@@ -68,16 +68,23 @@ impl Runtime {
         let _right = room.acquire(SlotChoice::Slot(0))?;
         let number = NUMBERS.fetch_add(1, Relaxed);
         let setup = SetupCall { number, function, request, next: OnceBox::new() };
-        for index in 0..slots.len() {
+        let run = |mut lease: Lease| {
+            lease.ready_guest(None)?;
+            setup.run(&mut lease, None)
+        };
+        let mut has_run = false;
+        for index in self.unreserved_slots() {
             let mut lease = self.acquire(SlotChoice::Slot(index))?;
-            if index == 0 || lease.has_guest() {
-                lease.ready_guest(None)?;
-                setup.run(&mut lease, None)?;
+            if !std::mem::replace(&mut has_run, true) || lease.has_guest() {
+                run(lease)?;
             }
+        }
+        if !has_run {
+            run(self.acquire(SlotChoice::Any)?)?;
         }
         let end = setups.all().last().map_or(&*setups.first, |last| &last.next);
         assert!(end.set(Box::new(setup)).is_ok(), "only the holder of the right adds to the list");
-        // For the guests that have started meanwhile.
+        // For the guests that have started meanwhile, or were passed over for a session.
         self.slots_and_spares().for_each(|slot| slot.request_maintenance());
         self.source.roster.sessions().for_each(|it| it.pool.slots[0].request_maintenance());
         self.refill_spares();

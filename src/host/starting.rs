@@ -65,7 +65,8 @@ impl Lease<'_> {
         if self.ticket.deadline.is_none() {
             return runtime.fresh_guest(Some(watch));
         }
-        if let Some(guest) = runtime.forked_guest()? {
+        let has_left_start = !lock(&runtime.source.left_starts.0).is_empty();
+        if !has_left_start && let Some(guest) = runtime.forked_guest()? {
             return Ok(guest);
         }
         loop {

@@ -74,8 +74,7 @@ impl Clock {
             if let Some(due) = schedule.actions.first_entry().filter(|first| first.key().0 <= now) {
                 let action = due.remove();
                 drop(schedule);
-                // A waker that panics must not take the other alarms with it.
-                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(action));
+                action();
                 schedule = lock(&self.schedule);
                 continue;
             }

@@ -13,6 +13,9 @@ use crate::backends::RunningGuest;
 pub trait LeaseOwner: PoolOwner + Sized {
     /// May exchange a guest that is to be discarded for a fresh one. Returns whether it has.
     fn replace_guest(lease: &mut Lease<'_, Self>) -> bool;
+
+    /// Whether it serves no more calls.
+    fn is_closed(&self) -> bool;
 }
 
 /// Invariant: the thread holds the slot, and this is its only lease on it. Each constructor has
@@ -192,6 +195,11 @@ impl<'a, O: LeaseOwner> Lease<'a, O> {
             return false;
         }
         self.discard();
+        // It may have been closed from this very call's callback, which could not wait for that.
+        if self.owner.is_closed() {
+            self.end_guest();
+            self.owner.guest_has_gone();
+        }
         true
     }
 }

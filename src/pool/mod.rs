@@ -57,7 +57,7 @@ pub enum SlotChoice {
     Slot(usize),
     /// This one if it is free or only being swept, and otherwise any.
     Prefer(usize),
-    /// Any, but the highest, since calls fill a pool from the lowest.
+    /// Any, but the highest that no handle needs, since calls fill a pool from the lowest.
     Highest,
 }
 
@@ -67,8 +67,8 @@ pub trait PoolOwner: Send + Sync + 'static {
     fn settings(&self) -> &Settings;
     fn counters(&self) -> &Counters;
 
-    /// A stopped call is stuck in the host's code, and its instance has been freed without it.
-    fn call_was_left_behind(&self) {}
+    /// Its guest has ended, and no caller is at hand to start another.
+    fn guest_has_gone(&self) {}
 }
 
 pub struct Pool {
@@ -114,7 +114,9 @@ impl Pool {
             slot.holder.load(Relaxed) == 0 && slot.take(thread)
         };
         match wanted {
-            SlotChoice::Highest => self.candidates(wanted).rfind(take),
+            SlotChoice::Highest => (self.candidates(wanted))
+                .rfind(|index| !self.slots[*index].has_handles() && take(index))
+                .or_else(|| self.candidates(wanted).rfind(take)),
             _ => self.candidates(wanted).find(take),
         }
     }

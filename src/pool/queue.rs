@@ -59,7 +59,8 @@ impl Waiter {
 
     pub fn wake(&self) {
         let waker = lock(&self.waker).clone();
-        waker.wake();
+        // This may be the watchdog, which a waker's panic must not end.
+        let _ = std::panic::catch_unwind(|| waker.wake());
     }
 
     /// Takes a place at the end of the queue, unless that is full.
@@ -71,7 +72,9 @@ impl Waiter {
             queue.push(Arc::clone(self));
             let woken = grant_free_slots(queue);
             // A slot that a sweeper has, or that has just been freed, is about to go to a waiter.
-            let soon = pool.candidates(self.wanted).filter(|index| !pool.slots[*index].is_busy());
+            let usable =
+                if let SlotChoice::Slot(_) = self.wanted { self.wanted } else { SlotChoice::Any };
+            let soon = pool.candidates(usable).filter(|index| !pool.slots[*index].is_busy());
             if let Some(limit) = limit.filter(|_| self.ticket.may_be_refused)
                 && self.granted().is_none()
                 && pool.queued() > limit.saturating_add(soon.count())

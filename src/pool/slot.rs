@@ -31,6 +31,8 @@ pub struct Slot {
     /// The newest epoch that must be discarded, and the newest that may run its destructors first.
     corrupt_epoch: AtomicU64,
     reset_epoch: AtomicU64,
+    /// The newest epoch that has had handles, until the last of those has gone.
+    pub epoch_with_handles: AtomicU64,
     pub drops: Drops,
     pub watch: Watch,
     pub(super) owner: Weak<dyn PoolOwner>,
@@ -43,7 +45,8 @@ unsafe impl Sync for Slot {}
 
 impl Slot {
     pub(super) fn new(owner: &Weak<dyn PoolOwner>, index: usize, holder: usize) -> Arc<Self> {
-        let (calls, guest, corrupt_epoch, reset_epoch, drops) = Default::default();
+        let (calls, guest, corrupt_epoch, reset_epoch, epoch_with_handles, drops) =
+            Default::default();
         Arc::new_cyclic(|this| Self {
             holder: holder.into(),
             needs_maintenance: true.into(),
@@ -52,6 +55,7 @@ impl Slot {
             epoch: 1.into(),
             corrupt_epoch,
             reset_epoch,
+            epoch_with_handles,
             drops,
             watch: Watch::of(this.clone()),
             owner: owner.clone(),
@@ -102,6 +106,14 @@ impl Slot {
     pub fn is_busy(&self) -> bool {
         let holder = self.holder.load(Relaxed);
         holder != 0 && !self.drops.is_sweeper(holder)
+    }
+
+    pub fn is_reserved(&self) -> bool {
+        self.holder() == RESERVED
+    }
+
+    pub(super) fn has_handles(&self) -> bool {
+        self.epoch_with_handles.load(Relaxed) == self.epoch()
     }
 
     pub(super) fn is_in_call(&self) -> bool {

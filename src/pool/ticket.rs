@@ -1,6 +1,7 @@
 //! What ends a call wherever it is, from the queue to its last callback.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
@@ -47,12 +48,10 @@ impl Ticket {
 
     #[inline(never)]
     fn timed(self, settings: &Settings) -> Outcome<Self> {
-        let now = Instant::now();
-        if settings.expires.is_some_and(|end| end <= now) {
+        if settings.expires.is_some_and(|end| end <= Instant::now()) {
             return Err(out_of_time(settings));
         }
-        let deadline = settings.deadline.and_then(|deadline| now.checked_add(deadline));
-        Ok(self.until(deadline).until(settings.expires))
+        Ok(self.until(settings.end_of_call_from_now()))
     }
 
     /// Ends at `end`, if that is sooner.
@@ -78,6 +77,8 @@ impl Ticket {
 
     /// Fails if the call is not to go on.
     pub fn check(&self, owner: &dyn PoolOwner) -> Outcome<()> {
+        // Either this sees a cancel, or that sees the slot that the caller has taken.
+        fence(SeqCst);
         if owner.pool().cancels.load(SeqCst) > self.cancels {
             return Err(cancelled());
         }

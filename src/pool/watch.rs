@@ -45,6 +45,17 @@ pub struct Watch {
     state: Mutex<State>,
 }
 
+/// A slot that stands in for a stuck call's. Dropping it frees it, which wakes callers, and so must
+/// come after the locks are released.
+struct Vacancy(Arc<Slot>, Arc<dyn PoolOwner>);
+
+impl Drop for Vacancy {
+    fn drop(&mut self) {
+        self.1.guest_has_gone();
+        self.1.pool().free(&self.0);
+    }
+}
+
 impl Default for Watch {
     fn default() -> Self {
         Self::of(Weak::new())
@@ -176,9 +187,13 @@ impl Watch {
 
     /// Stops the running call and those nested in it. Repeat it until that has ended.
     pub fn stop(&self, cause: &Cause) {
+        self.stop_with(cause, &mut Vec::new());
+    }
+
+    fn stop_with(&self, cause: &Cause, vacancies: &mut Vec<Vacancy>) {
         let mut state = lock(&self.state);
         // A call that begins or ends just now does not get away.
-        while !self.stop_if(self.call.load(SeqCst), &mut state, cause) {}
+        while !self.stop_if(self.call.load(SeqCst), &mut state, cause, vacancies) {}
     }
 
     /// Like [`Self::stop`], and has the watchdog do the repeating.
@@ -191,13 +206,19 @@ impl Watch {
         }
     }
 
-    fn stop_if(&self, call: u64, state: &mut State, cause: &Cause) -> bool {
+    fn stop_if(
+        &self,
+        call: u64,
+        state: &mut State,
+        cause: &Cause,
+        vacancies: &mut Vec<Vacancy>,
+    ) -> bool {
         if self.call.compare_exchange(call, call | STOPPED, SeqCst, SeqCst).is_err() {
             return false;
         }
         state.stop_cause.get_or_insert_with(|| Box::new(cause.clone()));
         state.control.as_ref().inspect(|control| control.stop());
-        state.inner.upgrade().inspect(|inner| inner.watch.stop(cause));
+        state.inner.upgrade().inspect(|inner| inner.watch.stop_with(cause, vacancies));
         // Such a call cannot succeed any more, so its lease will look here before it frees the slot.
         let is_stuck = (STOPPED + 1..STOPPED + FIRST_MAINTENANCE).contains(&call)
             && self.in_callback.load(Acquire);
@@ -207,8 +228,7 @@ impl Watch {
             && let Some(owner) = slot.owner.upgrade()
         {
             state.is_left_behind = true;
-            owner.pool().free(owner.pool().slots.stand_in_for(&slot));
-            owner.call_was_left_behind();
+            vacancies.push(Vacancy(owner.pool().slots.stand_in_for(&slot).share(), owner));
         }
         true
     }
@@ -232,21 +252,23 @@ impl Watch {
         is_missed && !self.is_ticked.swap(true, SeqCst)
     }
 
-    /// Enforces the memory limit between calls. Returns false if there is no longer an idle guest.
+    /// Enforces the memory limit between calls. Returns false if there is no longer an idle guest
+    /// that could pass it.
     pub(super) fn tick_idle(&self, owner: &dyn PoolOwner) -> bool {
-        let control = lock(&self.state).control.as_deref().map(Control::may_have_run);
-        let Some(may_have_run) = control.filter(|_| !self.is_ticked.load(SeqCst)) else {
-            return false;
-        };
-        if may_have_run {
+        let control = lock(&self.state).control.clone();
+        let Some(control) = control.filter(|_| !self.is_ticked.load(SeqCst)) else { return false };
+        // Asked first, so that the last sample comes after its last thread.
+        let can_work = control.can_work_while_idle();
+        if control.may_have_run() {
             self.enforce(owner);
         }
-        true
+        can_work || control.can_work_while_idle()
     }
 
     /// Returns whether a call is running.
     fn enforce(&self, owner: &dyn PoolOwner) -> bool {
-        let (settings, mut state) = (owner.settings(), lock(&self.state));
+        let (settings, mut vacancies) = (owner.settings(), Vec::new());
+        let mut state = lock(&self.state);
         let (call, now) = (self.call.load(SeqCst), Instant::now());
         // A call without limits does not announce itself, but can be cancelled.
         let is_running = call & !STOPPED != 0
@@ -270,7 +292,7 @@ impl Watch {
             _ => state.control.as_deref().and_then(|control| over_memory_limit(control, owner)),
         };
         if let Some(cause) = stop_cause {
-            self.stop_if(call, &mut state, &cause);
+            self.stop_if(call, &mut state, &cause, &mut vacancies);
         }
         is_running
     }

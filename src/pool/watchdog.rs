@@ -1,7 +1,7 @@
 //! The one background thread that enforces every sandbox's timeout, deadline and memory limit.
 //!
 //! It ticks only for the slots that are in use. An idle guest with a memory limit is looked at less
-//! often, and measured only if it may have run.
+//! often, and measured only if it may have run. One that cannot run is not looked at.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, Weak};

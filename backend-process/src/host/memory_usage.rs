@@ -9,6 +9,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use nix::sys::socket::MsgFlags;
 
@@ -18,17 +19,24 @@ pub struct MemorySampler {
     status: File,
     /// The memory that is not the worker's own doing.
     baseline: usize,
+    is_hostile: bool,
+    /// What the last sample has shown.
+    has_threads: AtomicBool,
 }
 
 impl MemorySampler {
     /// Call it once the worker is ready. `baseline` is what does not count, or else all that it has.
-    pub fn accept(socket: &UnixStream, baseline: Option<usize>) -> io::Result<Self> {
+    pub fn accept(
+        socket: &UnixStream,
+        baseline: Option<usize>,
+        is_hostile: bool,
+    ) -> io::Result<Self> {
         let received = sys::socket::receive(socket.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT);
         let name = received.ok().and_then(|(_, mut files)| files.pop()).ok_or_else(|| {
             io::Error::other("its /proc/self/status is missing, or no descriptor is free")
         })?;
         let status = File::open(format!("/proc/thread-self/fd/{}", name.as_raw_fd()))?;
-        let mut sampler = Self { status, baseline: 0 };
+        let mut sampler = Self { status, baseline: 0, is_hostile, has_threads: true.into() };
         let first = sampler.sample()?.ok_or_else(|| io::Error::other("it has ended"))?;
         sampler.baseline = baseline.unwrap_or(first);
         Ok(sampler)
@@ -36,6 +44,11 @@ impl MemorySampler {
 
     pub fn baseline(&self) -> usize {
         self.baseline
+    }
+
+    /// Between calls a worker's main thread only waits, unless hostile code has it.
+    pub fn can_work_while_idle(&self) -> bool {
+        self.is_hostile || self.has_threads.load(SeqCst)
     }
 
     /// The bytes in use, or `None` once the worker's main thread has ended.
@@ -46,6 +59,9 @@ impl MemorySampler {
             match self.status.read_at(&mut text, 0) {
                 Ok(len) if len < text.len() => {
                     let used = bytes_in(&text[..len])?;
+                    let is_alone =
+                        text[..len].split(|byte| *byte == b'\n').any(|it| it == b"Threads:\t1");
+                    self.has_threads.store(!is_alone, SeqCst);
                     return Ok(used.map(|used| used.saturating_sub(self.baseline)));
                 }
                 Ok(len) => text.resize(2 * len, 0),

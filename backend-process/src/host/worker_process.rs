@@ -163,4 +163,8 @@ impl Control for WorkerProcess {
         let time = time.ok().map(|time| time.num_nanoseconds() as u64);
         time.is_none_or(|time| self.nanoseconds_run.swap(time, SeqCst) != time)
     }
+
+    fn can_work_while_idle(&self) -> bool {
+        self.sampler.get().is_none_or(MemorySampler::can_work_while_idle)
+    }
 }

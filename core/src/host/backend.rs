@@ -143,4 +143,9 @@ pub trait Control: Send + Sync {
     fn may_have_run(&self) -> bool {
         true
     }
+
+    /// Whether a guest that has been measured since its last call could do any work before its next.
+    fn can_work_while_idle(&self) -> bool {
+        true
+    }
 }

@@ -38,7 +38,20 @@ pub fn expand(options: Result<Options>, block: &ItemImpl) -> Result<TokenStream>
         stubs_only: error.is_some(),
     };
     let items = proxy.items(options.proxy.as_ref().unwrap_or(&default_name), block);
+    let block = allow_unused_sandbox(&options, block.clone());
     Ok(quote!(#error #block #items))
+}
+
+/// The argument that `in` names is there for the proxy, even if the method has no use for it.
+fn allow_unused_sandbox(options: &Options, mut block: ItemImpl) -> ItemImpl {
+    for item in &mut block.items {
+        let ImplItem::Fn(function) = item else { continue };
+        let sandbox = function.sig.inputs.iter_mut().find(|input| options.is_in_input(input));
+        if let Some(FnArg::Typed(typed)) = sandbox {
+            typed.attrs.push(parse_quote!(#[allow(unused_variables)]));
+        }
+    }
+    block
 }
 
 struct Proxy<'a> {

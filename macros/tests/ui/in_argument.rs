@@ -2,7 +2,7 @@ use sandgate::{Sandbox, sandboxed};
 use std::sync::Arc;
 
 #[sandboxed(in = sandbox)]
-fn owned(sandbox: Arc<Sandbox>) {}
+fn owned(sandbox: &Arc<Sandbox>) {}
 
 struct Parser;
 

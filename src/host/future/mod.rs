@@ -157,6 +157,7 @@ fn run_detached(
 ) -> Outcome<(Vec<u8>, UnreadReply)> {
     ticket.check_in_queue(runtime)?;
     let mut lease = acquire(runtime, ticket, function, &call, Some(&progress.watch))?;
+    ticket.check_in_queue(runtime)?;
     progress.begin()?;
     call.call_on(&mut lease, function, Some(&progress.watch))
 }

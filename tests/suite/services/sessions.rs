@@ -122,6 +122,69 @@ both_backends!(
     }
 
     #[test]
+    fn it_keeps_out_of_the_way_of_handles_setups_and_warm_up() {
+        builders!(1);
+        let sandbox = builder().instances(2).build();
+        let handle = thread::scope(|scope| {
+            let _in_first_instance = Stalled::new(scope, &sandbox);
+            keep(&sandbox, 7).unwrap()
+        });
+        let session = sandbox.session().unwrap();
+        assert_eq!(read(&handle).unwrap(), 7);
+        sandbox.warm_up().unwrap();
+        sandbox.setup(|()| _ = ordinary::count(), ()).unwrap();
+        assert_eq!([&*session, &sandbox].map(|it| next(it).unwrap()), [2, 2]);
+    }
+
+    #[test]
+    fn one_that_was_queued_does_not_block_a_shutdown_either() {
+        builders!(1);
+        let sandbox = builder().build();
+        let _first = sandbox.session().unwrap();
+        thread::scope(|scope| {
+            let second = scope.spawn(|| sandbox.session());
+            wait_until("it waits", || sandbox.stats().queued == 1);
+            sandbox.shutdown();
+            assert_works(&second.join().unwrap().unwrap());
+        });
+    }
+
+    #[test]
+    fn dropping_it_in_its_own_callback_frees_the_instance() {
+        builders!(1);
+        #[sandboxed]
+        fn visit(_: &Handle<u32>, work: Callback<'_, (), ()>) -> Result<(), Fault> {
+            work.call(());
+            Ok(())
+        }
+        let sandbox = builder().timeout(FOR_EVER).build();
+        let mut session = sandbox.session().ok();
+        let handle = keep(session.as_ref().unwrap(), 1).unwrap();
+        let visited = visit(&handle, Callback::new(&mut |()| session = None));
+        assert_eq!((kind_of(visited), sandbox.stats().busy), (FaultKind::Cancelled, 0));
+    }
+
+    #[test]
+    fn its_time_ends_a_destructor_that_hangs() {
+        builders!(1);
+        struct Endless;
+        impl Drop for Endless {
+            fn drop(&mut self) {
+                thread::sleep(FOR_EVER);
+            }
+        }
+        #[sandboxed(in = sandbox)]
+        fn endless(sandbox: &Sandbox) -> Handle<Endless> {
+            Handle::new(Endless)
+        }
+        let sandbox = builder().build();
+        drop(sandbox.session().unwrap());
+        let session = sandbox.session_until(Instant::now() + short()).unwrap();
+        drop(endless(&session));
+        assert_works(&sandbox);
+    }
+
+    #[test]
     fn its_time_ends_the_wait_a_running_call_and_every_later_one() {
         builders!(1);
         let sandbox = builder().build();

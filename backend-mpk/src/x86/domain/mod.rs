@@ -232,4 +232,8 @@ impl Control for Domain {
     fn may_have_run(&self) -> bool {
         self.threads.try_lock().map_or(true, |threads| !threads.is_empty())
     }
+
+    fn can_work_while_idle(&self) -> bool {
+        self.may_have_run()
+    }
 }

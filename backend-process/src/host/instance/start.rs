@@ -130,7 +130,7 @@ impl WorkerInstance {
             worker.start_relay()?;
         }
         if config.guest.memory_limit.is_some() {
-            let sampler = MemorySampler::accept(&worker.socket, baseline)
+            let sampler = MemorySampler::accept(&worker.socket, baseline, options.hostile)
                 .map_err(failed("measure a worker's memory"))?;
             worker.process.sampler.get_or_init(|| sampler);
         }

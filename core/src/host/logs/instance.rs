@@ -149,4 +149,8 @@ impl Control for NotesStop {
     fn may_have_run(&self) -> bool {
         self.0.may_have_run()
     }
+
+    fn can_work_while_idle(&self) -> bool {
+        self.0.can_work_while_idle()
+    }
 }
