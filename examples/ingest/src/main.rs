@@ -73,22 +73,20 @@ fn variable<T: FromStr<Err: std::fmt::Display>>(name: &str) -> Option<T> {
     parsed.inspect_err(|error| eprintln!("{name}: {error}")).map_or_else(|_| process::exit(2), Some)
 }
 
-/// Gets both libraries ready.
-///
 /// # Safety
 /// No other thread runs.
-unsafe fn warm_up() -> Result<()> {
+unsafe fn prepare_libraries() -> Result<()> {
     // SAFETY: the caller says that no other thread runs.
     unsafe { libarchive::use_utf8() }?;
     poppler::warm_up()
 }
 
 fn main() -> Result<()> {
-    tracing_subscriber::fmt().with_writer(io::stderr).init();
+    tracing_subscriber::fmt().with_ansi(false).with_writer(io::stderr).init();
     if CONFIG.isolation == Isolation::Off {
         tracing::warn!("there is no sandbox: send only uploads that you trust");
         // SAFETY: the runtime has not started its threads yet.
-        unsafe { warm_up() }?;
+        unsafe { prepare_libraries() }?;
     }
     tokio::runtime::Runtime::new()?.block_on(async {
         let (mut interrupt, mut terminate) =

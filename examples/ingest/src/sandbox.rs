@@ -23,8 +23,9 @@ pub fn open(tenant: &str) -> Result<Arc<Sandbox>> {
         .forward_logs()
         .build();
     // SAFETY: a fresh guest has one thread.
-    let warm_up = |()| unsafe { crate::warm_up() }.map_err(|error| error.to_string());
-    sandbox.snapshot(warm_up, ())?.map_err(anyhow::Error::msg)?;
+    let prepare = |()| unsafe { crate::prepare_libraries() }.map_err(|error| error.to_string());
+    sandbox.snapshot(prepare, ())?.map_err(anyhow::Error::msg)?;
+    sandbox.warm_up()?;
     Ok(sandbox)
 }
 
