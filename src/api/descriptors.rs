@@ -15,7 +15,7 @@ use sandgate_core::protocol::{ToGuest, ToHost};
 use serde_fast::Error;
 
 use crate::values::{
-    Argument, BuiltIn, BuiltInReturn, Capability, GrantKind, Lender, Receiver, Ref, Sender, Val,
+    Argument, BuiltIn, BuiltInReturn, Capability, GrantKind, Lender, Mut, Receiver, Ref, Sender, Val,
     Visitor, one_way,
 };
 
@@ -29,19 +29,22 @@ fn adopt<T: From<OwnedFd>>(number: usize) -> T {
 /// A descriptor that a guest has for one call.
 pub struct LentDescriptor<T: AsRawFd> {
     file: ManuallyDrop<T>,
+    number: RawFd,
     id: Option<FileId>,
 }
 
 impl<T: AsRawFd + From<OwnedFd>> LentDescriptor<T> {
     fn new(number: usize) -> Self {
-        Self { file: ManuallyDrop::new(adopt(number)), id: file_at(number as RawFd) }
+        let (file, number) = (ManuallyDrop::new(adopt(number)), number as RawFd);
+        Self { file, number, id: file_at(number) }
     }
 }
 
 impl<T: AsRawFd> Drop for LentDescriptor<T> {
     /// C often closes what it is given, as `fclose` does, and the number may be another file's by now.
     fn drop(&mut self) {
-        if self.id.is_some() && file_at(self.file.as_raw_fd()) == self.id {
+        let is_replaced = self.file.as_raw_fd() != self.number;
+        if is_replaced || self.id.is_some() && file_at(self.number) == self.id {
             // SAFETY: nothing uses the field after this.
             unsafe { ManuallyDrop::drop(&mut self.file) };
         }
@@ -98,6 +101,7 @@ macro_rules! owners {
 }
 
 owners!(File, OwnedFd);
+argument!(Mut<'_, File>, Descriptor, LentDescriptor<File> = LentDescriptor::new, |held| Mut(&mut *held.lend().file));
 argument!(Val<BorrowedFd<'_>>, Descriptor, LentDescriptor<OwnedFd> = LentDescriptor::new, |held| {
     let held: &LentDescriptor<OwnedFd> = held.lend();
     Val(held.file.as_fd())

@@ -221,6 +221,20 @@ both_backends!(
     }
 
     #[test]
+    fn a_file_that_was_first_locked_for_reading_can_be_locked_for_writing() {
+        sandboxes!(SB);
+        #[sandboxed(in = SB)]
+        fn lock_twice(dir: &Dir) -> [Answer; 2] {
+            let path = dir.path().join("file");
+            let (reader, writer) = (File::open(&path).unwrap(), open_for_both(&path));
+            [set_lock(&reader, libc::F_SETLK, libc::F_RDLCK), set_lock(&writer, libc::F_SETLK, libc::F_WRLCK)]
+        }
+        let (scratch, _) = scratch_with_file();
+        let dir = Dir::writable(&*scratch).unwrap();
+        assert!(survives(&SB, || assert_eq!(lock_twice(&dir), [Ok(0); 2])));
+    }
+
+    #[test]
     fn nothing_is_written_there_after_the_call() {
         sandboxes!(SB, FRESH.transient());
         fn leave_a_writer(dir: &Dir) {

@@ -48,6 +48,13 @@ fn open_at(directory: &impl AsRawFd, path: &str, flags: i32) -> Answer {
     )
 }
 
+/// Takes a lock that belongs to the process, or to the open file.
+fn set_lock(file: &File, command: i32, kind: i32) -> Answer {
+    let lock =
+        libc::flock { l_type: kind as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+    system_call(libc::SYS_fcntl, &[number(file), command as usize, &raw const lock as usize])
+}
+
 /// The guest's open numbers above the standard ones.
 fn open_numbers(sandbox: &'static Sandbox) -> Vec<RawFd> {
     let list = |()| {

@@ -12,13 +12,6 @@ use sandgate::Dir;
 
 use super::*;
 
-/// Takes a lock that belongs to the process, or to the open file.
-fn set_lock(file: &File, command: i32) -> Answer {
-    let lock =
-        libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
-    system_call(libc::SYS_fcntl, &[number(file), command as usize, &raw const lock as usize])
-}
-
 both_backends!(
     #[test]
     fn ordinary_code_works_on_a_lent_file_and_shares_its_offset() {
@@ -100,13 +93,13 @@ both_backends!(
     fn a_file_that_is_lent_for_writing_cannot_be_read() {
         sandboxes!(SB);
         #[sandboxed(in = SB)]
-        fn attempts(mut file: &File) -> [Option<i32>; 3] {
+        fn attempts(file: &mut File) -> [Option<i32>; 3] {
             let reopened = File::open(format!("/dev/fd/{}", number(file)));
             [errno(file.write_all(b"ab")), errno(file.read(&mut [0])), errno(reopened)]
         }
         let (_scratch, path) = scratch_with_file();
-        let file = File::options().write(true).open(&path).unwrap();
-        assert_eq!(attempts(&file), [None, Some(libc::EBADF), Some(libc::EACCES)]);
+        let mut file = File::options().write(true).open(&path).unwrap();
+        assert_eq!(attempts(&mut file), [None, Some(libc::EBADF), Some(libc::EACCES)]);
         assert_eq!(fs::read_to_string(path).unwrap(), "ab23456789");
     }
 
@@ -239,12 +232,12 @@ both_backends!(
         for command in [libc::F_SETLK, libc::F_OFD_SETLK] {
             let (_scratch, path) = scratch_with_file();
             let (file, rival) = (open_for_both(&path), open_for_both(&path));
-            set_lock(&file, command).unwrap();
+            set_lock(&file, command, libc::F_WRLCK).unwrap();
             assert_eq!(size(&file).unwrap(), 10);
             #[cfg(feature = "async")]
             assert_eq!(routes::run(size_later(&file)).unwrap(), 10);
             SB.shutdown();
-            assert_eq!(set_lock(&rival, libc::F_OFD_SETLK), Err(libc::EAGAIN));
+            assert_eq!(set_lock(&rival, libc::F_OFD_SETLK, libc::F_WRLCK), Err(libc::EAGAIN));
         }
     }
 

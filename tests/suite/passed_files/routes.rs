@@ -56,6 +56,20 @@ both_backends!(
     }
 
     #[test]
+    fn a_session_keeps_its_guest_across_loans() {
+        #[sandboxed(in = sandbox)]
+        fn joined(sandbox: &Sandbox, lent: &File, dir: &Dir, given: File) -> io::Result<File> {
+            join(lent, dir, given)
+        }
+        sandboxes!(SB);
+        let session = SB.session().unwrap();
+        for calls in 1..3 {
+            assert_joins(|lent, dir, given| joined(&session, lent, dir, given));
+            assert_eq!(session.call(|()| sandgate_fixtures::ordinary::count(), ()).unwrap(), calls);
+        }
+    }
+
+    #[test]
     fn a_proxys_methods_take_them() {
         sandboxes!(SB);
         struct Log(File);

@@ -13,6 +13,7 @@ use sandgate::{Callback, Dir, Handle};
 use serde::{Deserialize, Serialize};
 
 use super::*;
+use crate::privileges::{NOBODY, become_user};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 enum Way {
@@ -265,7 +266,7 @@ both_backends!(
     #[test]
     fn an_unprivileged_host_can_tell_too() {
         alone!();
-        sandboxes!(SB.start(sandgate::Start::Fork));
+        sandboxes!(SB);
         #[sandboxed(in = SB)]
         fn lend(file: &File, is_kept: bool) {
             is_kept.then(|| keep(file, Way::Copy));
@@ -273,7 +274,9 @@ both_backends!(
         let (scratch, path) = scratch_with_file();
         let file = File::open(path).unwrap();
         drop(scratch);
-        crate::privileges::become_user(crate::privileges::NOBODY);
+        assert_works(&SB);
+        become_user(NOBODY);
+        SB.reset();
         assert!(survives(&SB, || lend(&file, false)));
         assert!(!survives(&SB, || lend(&file, true)));
     }
