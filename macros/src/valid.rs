@@ -9,7 +9,7 @@ use syn::{
 };
 
 use crate::options::Options;
-use crate::types;
+use crate::{tokens, types};
 
 const POINTER: &str = "a raw pointer means nothing on the other side of a sandbox; \
                        pass the data, or keep the pointer in the guest in a `Handle`";
@@ -139,6 +139,7 @@ fn argument(argument: &PatType) -> Result<()> {
         return refuse(cfg, "put `cfg` on the sandboxed function, not on one argument");
     }
     callback(&argument.ty)?;
+    borrowed_descriptor(&argument.ty)?;
     let nested = "only the outermost level of a sandboxed argument can borrow; use an owned type";
     let Type::Reference(reference) = types::peel(&argument.ty) else {
         return owned(&argument.ty, nested);
@@ -147,6 +148,12 @@ fn argument(argument: &PatType) -> Result<()> {
         Some(lifetime) if lifetime.ident == "static" => refuse(lifetime, STATIC),
         _ => owned(&reference.elem, nested),
     }
+}
+
+/// The guest's descriptor is closed when the call ends.
+fn borrowed_descriptor(ty: &Type) -> Result<()> {
+    let is_static = || tokens::lifetimes(ty).iter().any(|name| name == "static");
+    if types::is_named(ty, &["BorrowedFd"]) && is_static() { refuse(ty, STATIC) } else { Ok(()) }
 }
 
 /// A `Callback` is a whole argument, and what passes through it is owned.

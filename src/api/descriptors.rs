@@ -15,8 +15,8 @@ use sandgate_core::protocol::{ToGuest, ToHost};
 use serde_fast::Error;
 
 use crate::values::{
-    Argument, BuiltIn, BuiltInReturn, Capability, GrantKind, Lender, Mut, Receiver, Ref, Sender, Val,
-    Visitor, one_way,
+    Argument, BuiltIn, BuiltInReturn, Capability, GrantKind, Lender, Mut, Receiver, Ref, Sender,
+    Val, Visitor, one_way,
 };
 
 /// In a guest: takes over the descriptor that the host has just put at `number`.

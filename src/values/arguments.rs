@@ -12,7 +12,7 @@ use super::{Lender, Mut, Receiver, Ref, Sender, Val, ViaSerde, Visitor, capacity
 /// One argument, with codec `C`.
 #[diagnostic::on_unimplemented(
     message = "this argument cannot cross a sandbox's boundary",
-    label = "not a serde type, a reference to one, a slice, `&str`, `&CStr`, `&Path`, a `Handle`, a `Callback` or `&Shared`",
+    label = "not a serde type, a reference to one, a slice, `&str`, `&CStr`, `&Path`, a `File`, `&Dir`, a `Handle`, a `Callback` or `&Shared`",
     note = "derive `Serialize` and `Deserialize` for it, or keep it in the guest behind a `Handle`",
     note = "a stream is `&mut dyn Read`, `Write` or `ReadSeek`, written out and with no bound but `Send`"
 )]

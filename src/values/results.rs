@@ -11,7 +11,7 @@ use super::{BuiltIn, Receiver, Sender, ViaSerde};
 /// A result, with codec `C`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be returned from a sandbox",
-    label = "not a serde type, a `Handle`, or an `Option`, `Result` or tuple of those",
+    label = "not a serde type, a `Handle`, a `File`, or an `Option`, `Result` or tuple of those",
     note = "derive `Serialize` and `Deserialize` for it, or keep it in the guest behind a `Handle`",
     note = "an error may also be `io::Error`, `Box<dyn Error + Send + Sync>` or, with the feature `anyhow`, `anyhow::Error`"
 )]

@@ -227,7 +227,10 @@ both_backends!(
         fn lock_twice(dir: &Dir) -> [Answer; 2] {
             let path = dir.path().join("file");
             let (reader, writer) = (File::open(&path).unwrap(), open_for_both(&path));
-            [set_lock(&reader, libc::F_SETLK, libc::F_RDLCK), set_lock(&writer, libc::F_SETLK, libc::F_WRLCK)]
+            [
+                set_lock(&reader, libc::F_SETLK, libc::F_RDLCK),
+                set_lock(&writer, libc::F_SETLK, libc::F_WRLCK),
+            ]
         }
         let (scratch, _) = scratch_with_file();
         let dir = Dir::writable(&*scratch).unwrap();

@@ -50,8 +50,7 @@ fn open_at(directory: &impl AsRawFd, path: &str, flags: i32) -> Answer {
 
 /// Takes a lock that belongs to the process, or to the open file.
 fn set_lock(file: &File, command: i32, kind: i32) -> Answer {
-    let lock =
-        libc::flock { l_type: kind as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+    let lock = libc::flock { l_type: kind as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
     system_call(libc::SYS_fcntl, &[number(file), command as usize, &raw const lock as usize])
 }
 

@@ -153,10 +153,12 @@ impl Monitor<'_> {
             return file.duplicate().map_err(|_| libc::ENOLCK);
         }
         let may_write = flags & libc::O_ACCMODE != libc::O_RDONLY
-            || self
-                .policy()
-                .zip(paths::location(file.number()).ok())
-                .is_some_and(|(policy, path)| policy.lets_guests_change(&path));
+            || self.policy().zip(paths::location(file.number()).ok()).is_some_and(
+                |(policy, path)| {
+                    policy.lets_guests_change(&path)
+                        || lock(&self.domain.space).passed.covers(&path)
+                },
+            );
         let _reserved = reserve_stdio()?;
         let mut options = File::options();
         // It must not wait for a lease to be broken.
