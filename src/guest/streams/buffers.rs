@@ -6,7 +6,7 @@
 
 use std::io::{self, ErrorKind, SeekFrom};
 
-use sandgate_core::fault::Cause;
+use sandgate_core::fault::{Cause, FaultKind};
 use sandgate_core::guest::{self, UpcallChannel};
 use sandgate_core::protocol::{Payload, ToGuest, ToHost};
 use serde_fast::Error;
@@ -108,7 +108,7 @@ impl Stream {
             buffer.len()
         } else {
             self.settle_for_body(caller)?;
-            let wanted = self.len_to_ask_for(caller, len)?;
+            let wanted = self.len_to_ask_for(caller, len);
             self.ahead = caller.ask(self.number, Operation::Read(wanted))? as usize;
             len.min(self.ahead)
         };
@@ -119,30 +119,12 @@ impl Stream {
     }
 
     /// A multiple of `len`, so that reads of one size use it up.
-    fn len_to_ask_for(&mut self, caller: &mut Caller, len: usize) -> io::Result<usize> {
+    fn len_to_ask_for(&mut self, caller: &mut Caller, len: usize) -> usize {
         let reads = self.run.1.min(caller.most()).checked_div(len).unwrap_or(0);
-        if self.run.0 < TRIAL || reads < 2 {
-            return Ok(len);
-        }
-        if self.can_seek_back.is_none() {
-            self.can_seek_back = Some(false);
-            self.can_seek_back = Some(self.try_seeking_back(caller)?);
-        }
-        Ok(if self.can_seek_back == Some(true) { reads * len } else { len })
-    }
-
-    /// A `File` may be a pipe or a device, and some streams seek only forwards.
-    #[cold]
-    fn try_seeking_back(&self, caller: &mut Caller) -> io::Result<bool> {
-        let Ok(here @ 1..) = caller.seek(self.number, SeekFrom::Current(0)) else {
-            return Ok(false);
-        };
-        match caller.seek(self.number, SeekFrom::Current(-1)) {
-            Ok(there) if there != here => {
-                Ok(caller.seek(self.number, SeekFrom::Start(here))? == here && there == here - 1)
-            }
-            _ => Ok(false),
-        }
+        let reads_ahead = self.run.0 >= TRIAL
+            && reads > 1
+            && *self.can_seek_back.get_or_insert_with(|| caller.can_seek_back(self.number));
+        if reads_ahead { reads * len } else { len }
     }
 
     pub fn write(&mut self, caller: &mut Caller, bytes: &[u8]) -> io::Result<usize> {
@@ -223,6 +205,18 @@ impl Caller {
                 result => return result,
             }
         }
+    }
+
+    /// Tries it. A `File` may be a pipe or a device, and some streams seek only forwards.
+    #[cold]
+    fn can_seek_back(&mut self, number: usize) -> bool {
+        let Ok(here @ 1..) = self.seek(number, SeekFrom::Current(0)) else { return false };
+        let there = self.seek(number, SeekFrom::Current(-1)).unwrap_or(here);
+        if there != here && self.seek(number, SeekFrom::Start(here)).ok() != Some(here) {
+            let text = "a stream has sought back by a byte, and cannot return; pass it as a `Read`";
+            guest::fail(&Cause::new(FaultKind::Stream, text));
+        }
+        there == here - 1
     }
 
     #[inline]

@@ -167,6 +167,9 @@ both_backends!(
             (error.kind(), error.to_string()),
             (ErrorKind::Unsupported, "not that way".into())
         );
+        // The trial itself leaves this one a byte short, which a body must not read past.
+        let error = start_of(&mut Picky::new(2000, |from, to| to <= from)).unwrap_err();
+        assert_eq!(error.downcast::<Fault>().unwrap().kind(), FaultKind::Stream);
     }
 
     #[test]
@@ -207,17 +210,27 @@ both_backends!(
     }
 
     #[test]
-    fn a_stream_may_be_longer_than_the_memory_limit_and_slower_than_the_timeout() {
-        sandboxes!(SB.timeout(TIMEOUT).memory_limit(32 << 20));
+    fn a_stream_may_be_longer_than_the_memory_limit() {
+        sandboxes!(SB.memory_limit(32 << 20));
         #[sandboxed(in = SB)]
         fn drain(input: &mut dyn Read) -> io::Result<u64> {
-            io::copy(input, &mut io::sink())
+            io::copy(&mut io::BufReader::with_capacity(1 << 20, input), &mut io::sink())
         }
-        let slow = reader(|_| {
+        let len = 48 << 20;
+        assert_eq!(drain(&mut reader(|buffer| Ok(buffer.len())).take(len)).unwrap(), len);
+    }
+
+    #[test]
+    fn time_in_a_stream_does_not_count_towards_the_timeout() {
+        sandboxes!(SB.timeout(TIMEOUT));
+        #[sandboxed(in = SB)]
+        fn read_once(input: &mut dyn Read) -> io::Result<usize> {
+            input.read(&mut [0])
+        }
+        let mut slow = reader(|_| {
             std::thread::sleep(TIMEOUT * 3 / 2);
-            Ok(0)
+            Ok(1)
         });
-        let len = scaled(48 << 20) as u64;
-        assert_eq!(drain(&mut slow.chain(io::repeat(1).take(len))).unwrap(), len);
+        assert_eq!(read_once(&mut slow).unwrap(), 1);
     }
 );
