@@ -52,11 +52,12 @@ def bad(outside, small):
     # These take too long on an emulated machine.
     slow = {} if small else {
         "a zip bomb": (zip_of(dict.fromkeys("abc", bytes(22 << 20))), "c: the archive holds more than 64 MiB"),
+        "many files": (zip_of({str(n): b"" for n in range(20_000)}), "more than 1000 entries"),
         "a greedy PDF": (zip_of({"x.pdf": greedy_pdf()}), "x.pdf: needs too much memory"),
     }
     return slow | {
         "a tar bomb": (gzip.compress(huge.tobuf()) + gzip.compress(bytes(1 << 20)) * 4096, "more than 64 MiB"),
-        "many entries": (zip_of({f"{n}/": b"" for n in range(1001)}), "more than 1000 entries"),
+        "many folders": (gzip.compress(tarfile.TarInfo("x/").tobuf() * 1001), "more than 1000 entries"),
         "deep folders": (zip_of({"a/" * 1000 + "x.pdf": one}), "more than 16 levels"),
         "a long name": (zip_of({"a" * 300: one}), "File name too long"),
         "..": (zip_of({"a/../../../../outside/x.pdf": one}), 'has ".."'),
