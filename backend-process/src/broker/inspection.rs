@@ -93,8 +93,8 @@ fn stopped_threads(process: &str) -> io::Result<Option<Threads>> {
             Err(error) if has_ended(&error) => return Ok(None),
             status => String::from_utf8_lossy(&status?).into_owned(),
         };
-        // The kernel escapes a line break in the thread's name.
-        if !status.contains("\nState:\tT") {
+        // The kernel escapes a line break in the thread's name. A tracer makes the letter a small one.
+        if !status.contains("\nState:\tT") && !status.contains("\nState:\tt") {
             return Ok(None);
         }
         let count = |name| number_after(name, &status, 10);

@@ -5,6 +5,7 @@ mod taking_back;
 mod dirs;
 mod results;
 mod routes;
+mod workers_word;
 
 use std::fs::{self, File};
 use std::io;
