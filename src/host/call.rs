@@ -54,7 +54,13 @@ pub fn report_fault(
     runtime.counters.faults[cause.kind as usize].fetch_add(1, Relaxed);
     let sandbox = &*runtime.settings.name;
     let fault = cause.at(sandbox, function.cloned());
-    tracing::warn!(target: "sandgate", sandbox, kind = ?fault.kind(), %fault, "call faulted");
+    match fault.kind() {
+        // These come by the thousand just when the host has least time for them.
+        FaultKind::Busy => {
+            tracing::debug!(target: "sandgate", sandbox, %fault, "caller turned away")
+        }
+        kind => tracing::warn!(target: "sandgate", sandbox, ?kind, %fault, "call faulted"),
+    }
     fault
 }
 
@@ -84,6 +90,8 @@ pub fn call_on<K: Caller>(
 ) -> Outcome<K::Output> {
     let entry = offset_of(function.entry as usize)?;
     let guest = lease.ready_guest(outer)?;
+    // Even a request that is never posted leaves its bytes in the mailbox.
+    guest.calls += 1;
     let flags = if K::IS_DIRECT { guest.flags } else { guest.flags & CallFlags::BINCODE };
     let is_watched = outer.is_some() || guest.has_limits;
     let slot = lease.slot();
@@ -102,7 +110,6 @@ pub fn call_on<K: Caller>(
     let reply = run(lease, (entry, request), (number, flags, is_watched), caller, outer)?;
     let may_stay = !has_files || files::take_back(lease, outer)?;
     let output = read_reply(lease.guest(), reply, flags, caller)?;
-    lease.guest().calls += 1;
     lease.must_discard =
         lease.guest().has_served_enough() && lease.is_done_with_guest(outer) || !may_stay;
     Ok(output)

@@ -37,7 +37,9 @@ pub struct Runtime {
     /// A session's are its sandbox's.
     pub counters: Arc<Counters>,
     owners: AtomicUsize,
+    /// Set as it begins to close, and when it is through.
     pub(super) is_closed: AtomicBool,
+    has_closed: AtomicBool,
 }
 
 /// Keeps a runtime open. Handles and background threads have only an `Arc`, which does not.
@@ -110,8 +112,8 @@ impl LeaseOwner for Runtime {
         lease.retire_for_spare()
     }
 
-    fn is_closed(&self) -> bool {
-        self.is_closed.load(SeqCst)
+    fn has_closed(&self) -> bool {
+        self.has_closed.load(SeqCst)
     }
 }
 
@@ -138,7 +140,7 @@ impl Runtime {
         source: Arc<GuestSource>,
         session: Option<SessionState>,
     ) -> Arc<Self> {
-        let (spares, shelf, idle, owners, is_closed) = Default::default();
+        let (spares, shelf, idle, owners, is_closed, has_closed) = Default::default();
         Arc::new_cyclic(|this: &Weak<Self>| Self {
             this: this.clone(),
             pool: Pool::new(settings.instances, this.clone()),
@@ -154,6 +156,7 @@ impl Runtime {
             generation: fork::generation(),
             owners,
             is_closed,
+            has_closed,
         })
     }
 
@@ -286,6 +289,7 @@ impl Runtime {
         self.is_closed.store(true, SeqCst);
         self.pool.cancel();
         self.shutdown();
+        self.has_closed.store(true, SeqCst);
         #[cfg(feature = "async")]
         self.threads.close();
         self.source.roster.remove(self, || {

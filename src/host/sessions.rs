@@ -1,7 +1,7 @@
 //! Gives one caller a fresh guest to itself.
 //!
 //! A session has a runtime with one slot, and reserves one of its sandbox's. The guest that lives in
-//! the reserved slot keeps its state. Between sessions, fresh guests wait on the sandbox's *shelf*.
+//! the reserved slot keeps any state. Between sessions, fresh guests wait on the sandbox's *shelf*.
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -113,6 +113,7 @@ impl Runtime {
         if lease.has_guest()
             && let Some(mut shelved) = session.parent.shelved(session.reserved_index())
         {
+            shelved.end_guest();
             shelved.exchange_guests(&mut lease);
             // Without a watchdog it must not be kept.
             if shelved.watch_guest().is_err() {
@@ -148,8 +149,8 @@ impl Runtime {
 }
 
 impl Lease<'_> {
-    /// In a session that has no guest: makes sure of its instance, and takes the guest that the
-    /// last session there has left fresh.
+    /// In a session that has no guest: makes sure of its instance, and takes a fresh guest that
+    /// the last session or `warm_up` has left there.
     pub(super) fn claim_instance(&mut self, watch: &Watch) -> Outcome<()> {
         let Some(session) = &self.owner().session else { return Ok(()) };
         let parent = &*session.parent;
@@ -158,15 +159,28 @@ impl Lease<'_> {
             let reservation = Reservation::take(&parent.pool, ticket, Some(watch))?;
             *lock(&session.reservation) = Some(reservation);
         }
-        let Some(mut shelved) = parent.shelved(session.reserved_index()) else { return Ok(()) };
-        if !shelved.has_guest() {
-            return Ok(());
+        if let Some(mut shelved) = parent.shelved(session.reserved_index()) {
+            self.take_if_unused(&mut shelved);
         }
-        if shelved.is_unfit() {
-            shelved.end_guest();
-            return Ok(());
+        if !self.has_guest()
+            && let Some(reservation) = &mut *lock(&session.reservation)
+        {
+            Lease::visit_reserved(parent, reservation, |own| self.take_if_unused(own));
         }
-        self.exchange_guests(&mut shelved);
-        self.watch_guest().inspect_err(|_| self.end_guest())
+        match self.has_guest() {
+            true => self.watch_guest().inspect_err(|_| self.end_guest()),
+            false => Ok(()),
+        }
+    }
+
+    fn take_if_unused(&mut self, other: &mut Lease) {
+        let newest = self.owner().source.snapshots.number();
+        if other.has_guest()
+            && (other.guest().calls, other.guest().snapshot) == (0, newest)
+            && !other.slot().is_due_for_discard()
+            && !other.is_unfit()
+        {
+            self.exchange_guests(other);
+        }
     }
 }

@@ -1,12 +1,13 @@
 //! One thread's use of one slot.
 
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use sandgate_core::fault::Outcome;
 use sandgate_core::os::fork;
 
 use super::slot::RESTING;
-use super::{PoolOwner, Slot, SlotChoice, Ticket, Watch, this_thread};
+use super::{PoolOwner, Reservation, Slot, SlotChoice, Ticket, Watch, this_thread};
 use crate::backends::RunningGuest;
 
 /// What a lease needs of the sandbox that it belongs to.
@@ -14,12 +15,12 @@ pub trait LeaseOwner: PoolOwner + Sized {
     /// May exchange a guest that is to be discarded for a fresh one. Returns whether it has.
     fn replace_guest(lease: &mut Lease<'_, Self>) -> bool;
 
-    /// Whether it serves no more calls.
-    fn is_closed(&self) -> bool;
+    /// Whether it has ended its guests for good.
+    fn has_closed(&self) -> bool;
 }
 
 /// Invariant: the thread holds the slot, and this is its only lease on it. Each constructor has
-/// just taken the slot.
+/// just taken the slot, or has the only borrow of the reservation that holds it.
 pub struct Lease<'a, O: LeaseOwner> {
     owner: &'a O,
     slot: &'a Slot,
@@ -60,6 +61,19 @@ impl<'a, O: LeaseOwner> Lease<'a, O> {
         let (pool, ticket) = (owner.pool(), Ticket::OWN_WORK);
         pool.take(SlotChoice::Slot(index), this_thread())?;
         Some(Self { owner, slot: &pool.slots[index], index, ticket, must_discard: false })
+    }
+
+    /// Lends `visit` the slot that a reservation of `owner`'s holds. It must not run the guest.
+    pub fn visit_reserved(
+        owner: &'a O,
+        reservation: &mut Reservation,
+        visit: impl FnOnce(&mut Self),
+    ) {
+        assert!(reservation.is_in(owner.pool()));
+        let (index, ticket) = (reservation.index, Ticket::OWN_WORK);
+        let slot = &owner.pool().slots[index];
+        // The reservation keeps the slot, so this does not free it.
+        visit(&mut ManuallyDrop::new(Self { owner, slot, index, ticket, must_discard: false }));
     }
 
     #[inline]
@@ -175,7 +189,7 @@ impl<'a, O: LeaseOwner> Lease<'a, O> {
     /// shares the code.
     #[inline(always)]
     pub fn release(self) {
-        let lease = std::mem::ManuallyDrop::new(self);
+        let lease = ManuallyDrop::new(self);
         assert!(!lease.must_discard);
         lease.owner.pool().free(lease.slot);
     }
@@ -196,7 +210,7 @@ impl<'a, O: LeaseOwner> Lease<'a, O> {
         }
         self.discard();
         // It may have been closed from this very call's callback, which could not wait for that.
-        if self.owner.is_closed() {
+        if self.owner.has_closed() {
             self.end_guest();
             self.owner.guest_has_gone();
         }

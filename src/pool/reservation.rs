@@ -21,6 +21,10 @@ impl Reservation {
         Self { owner, index, generation: fork::generation() }
     }
 
+    pub(super) fn is_in(&self, pool: &Pool) -> bool {
+        std::ptr::eq(self.owner.pool(), pool)
+    }
+
     fn at_once(pool: &Pool) -> Option<Self> {
         let index =
             (pool.waiting.load(SeqCst) == 0).then(|| pool.take(SlotChoice::Highest, RESERVED));

@@ -79,7 +79,7 @@ both_backends!(
             outer.cancel();
             assert_eq!(kind_of(setup.join().unwrap()), FaultKind::Cancelled);
         });
-        [&*outer, &INNER].map(assert_works);
+        [&*outer, &INNER].into_iter().for_each(assert_works);
         INNER.shutdown();
     }
 
@@ -108,7 +108,7 @@ both_backends!(
                         );
                     }
                 };
-                [true, true, false].map(|is_plain| scope.spawn(move || call_on(is_plain)));
+                _ = [true, true, false].map(|is_plain| scope.spawn(move || call_on(is_plain)));
                 thread::sleep(Duration::from_micros(random.u64(..3000)));
                 is_over.store(true, SeqCst);
                 sandbox.cancel();

@@ -85,7 +85,7 @@ both_backends!(
             call_back(&INNER, work)
         }
         let outer = builder().deadline(short()).allow_calls([&INNER]).build();
-        [&*outer, &INNER].map(warm);
+        [&*outer, &INNER].into_iter().for_each(warm);
         let mut has_waited = false;
         let mut stall = |()| {
             wait_until("both are free", || outer.stats().busy + INNER.stats().busy == 0);

@@ -89,15 +89,18 @@ both_backends!(
     #[test]
     fn a_request_that_is_dropped_in_a_call_frees_its_instance() {
         builders!(1);
-        let sandbox = builder().max_queue(0).build();
+        let scratch = Scratch::new();
+        let sandbox = builder().max_queue(0).allow_write([scratch.join("")]).build();
+        sandbox.snapshot(add_byte, scratch.join("starts")).unwrap();
         run(async {
             let theirs = Arc::clone(&sandbox);
             let request = spawn(async move { spin_async(&*theirs.session_async().await?).await });
             until(|| sandbox.stats().calls == 1).await;
             request.abort();
             assert!(request.await.unwrap_err().is_cancelled());
-            assert_eq!(next_async(&sandbox).await.unwrap(), 1);
+            assert_eq!(next_async(&sandbox.session_async().await.unwrap()).await.unwrap(), 1);
         });
+        assert_eq!(starts_in(&scratch), 1, "the snapshot has been made again");
     }
 
     /// Also where there are more calls than threads to wait for them.

@@ -89,6 +89,15 @@ impl<'scope> Stalled<'scope> {
     }
 }
 
+fn add_byte(file: std::path::PathBuf) {
+    use std::io::Write;
+    std::fs::File::options().create(true).append(true).open(file).unwrap().write_all(b"x").unwrap();
+}
+
+fn starts_in(scratch: &Scratch) -> u64 {
+    scratch.join("starts").metadata().unwrap().len()
+}
+
 /// Starts the guest, however many deadlines that takes.
 fn warm(sandbox: &Sandbox) {
     wait_until("a guest has started", || sandbox.warm_up().is_ok());

@@ -6,6 +6,14 @@ use std::time::Instant;
 
 use super::*;
 
+/// A sandbox whose guests each add a byte to a file as they start.
+fn counting_starts(settings: SandboxBuilder) -> (Scratch, std::sync::Arc<Sandbox>) {
+    let scratch = Scratch::new();
+    let sandbox = settings.allow_write([scratch.join("")]).build();
+    sandbox.setup(add_byte, scratch.join("starts")).unwrap();
+    (scratch, sandbox)
+}
+
 both_backends!(
     #[test]
     fn each_starts_from_the_snapshot_and_keeps_its_state_from_all_others() {
@@ -39,6 +47,17 @@ both_backends!(
             assert_eq!(plain.join().unwrap().unwrap(), 2);
         });
         assert_eq!(read(&handle).unwrap(), 7);
+    }
+
+    #[test]
+    fn it_takes_a_guest_that_warm_up_has_started() {
+        builders!(1);
+        let (scratch, sandbox) = counting_starts(builder().instances(2));
+        sandbox.warm_up().unwrap();
+        let starts = starts_in(&scratch);
+        let sessions = [(); 2].map(|()| sandbox.session().unwrap());
+        assert_eq!(sessions.each_ref().map(|it| next(it).unwrap()), [1, 1]);
+        assert_eq!(starts_in(&scratch), starts);
     }
 
     #[test]
