@@ -39,12 +39,7 @@ impl Passing {
 
     fn look(&self, files: &[Opening]) -> io::Result<Option<Leftover>> {
         let (domain, state) = (&self.domain, self.domain.file_state());
-        state.take_back_dirs();
-        // Beside the domain and this frame, only a request in progress has it.
-        if Arc::strong_count(&state) > 2 {
-            return Ok(Some(Leftover::InUse));
-        }
-        // That request may have entered one of them.
+        // A call that was in progress may have entered one of them since.
         state.take_back_dirs();
         let recall = Recall::new(&domain.sandbox.config.policy, &state, files)?;
         if recall.is_empty() {
@@ -126,7 +121,12 @@ impl GuestFiles for Passing {
     }
 
     fn take_back(&mut self, _: &Mailbox, files: &[Opening]) -> Outcome<Option<Leftover>> {
-        let found = Leftover::once_settled(|| self.look(files));
+        self.domain.file_state().take_back_dirs();
+        let requests = self.domain.files.requests_so_far();
+        let found = Leftover::once_settled(|| match requests.strong_count() {
+            0 => self.look(files),
+            _ => Ok(Some(Leftover::InUse)),
+        });
         self.file_mappings = None;
         lock(&self.domain.space).passed.end_loans();
         found.map_err(|error| Cause::unavailable("examine the guest", error))

@@ -200,7 +200,6 @@ both_backends!(
             thread::spawn(|| {
                 loop {
                     fs::metadata("/dev/null").unwrap();
-                    thread::sleep(Duration::from_micros(200));
                 }
             });
             let file = File::create_new("/tmp/own").unwrap();

@@ -1,6 +1,6 @@
 //! A guest's working directory, umask and `/tmp`, which are set up at its first call on a path.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use sandgate_core::os::lock;
 use sandgate_core::policy::files::FileState;
@@ -10,6 +10,8 @@ pub struct Files {
     current: Mutex<Option<Arc<FileState>>>,
     /// What the program's constructors or a snapshot's function have left. Locked after `current`.
     fresh: Mutex<Option<FileState>>,
+    /// Each call on a path has a copy for as long as it runs.
+    requests: Mutex<Arc<()>>,
 }
 
 impl Files {
@@ -20,6 +22,16 @@ impl Files {
             lock(&self.fresh).as_ref().inspect(|fresh| state.inherit(fresh));
             Arc::new(state)
         }))
+    }
+
+    /// Keep the result until the call on a path has ended.
+    pub fn begin_request(&self) -> Arc<()> {
+        Arc::clone(&lock(&self.requests))
+    }
+
+    /// The result is alive until the calls that are in progress now have ended.
+    pub fn requests_so_far(&self) -> Weak<()> {
+        Arc::downgrade(&std::mem::take(&mut *lock(&self.requests)))
     }
 
     /// `None` if the guest has made no call on a path.

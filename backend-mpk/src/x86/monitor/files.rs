@@ -27,6 +27,7 @@ impl Monitor<'_> {
         let mut message = vec![0; call.room()];
         let len = call.gather(self, &mut message)?;
         let request = Request::parse(&message[..len]).ok_or(libc::EINVAL)?;
+        let _in_progress = self.domain.files.begin_request();
         let client = Client { monitor: self, state: self.domain.file_state() };
         let closes = call.closes_on_exec();
         let _reserved = reserve_stdio()?;

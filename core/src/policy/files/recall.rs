@@ -45,13 +45,14 @@ impl fmt::Display for Leftover {
 }
 
 impl Leftover {
-    /// Repeats `look` for a few milliseconds while it finds [`Self::InUse`].
+    /// Repeats `look` while it finds [`Self::InUse`], for a quarter of a second: on a busy machine, a
+    /// thread may wait long for its next turn.
     pub fn once_settled<E>(
         mut look: impl FnMut() -> Result<Option<Self>, E>,
     ) -> Result<Option<Self>, E> {
         for attempt in 1..32 {
             match look()? {
-                Some(Self::InUse) => threads::sleep(attempt * Duration::from_micros(50)),
+                Some(Self::InUse) => threads::sleep(attempt * attempt * Duration::from_micros(25)),
                 found => return Ok(found),
             }
         }
