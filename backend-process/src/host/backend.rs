@@ -88,7 +88,7 @@ impl Backend for ProcessBackend {
                 true => "transport: ipc-channel, which trusts the worker and lets it make socket pairs".into(),
                 false => "transport: a sealed memfd".into(),
             },
-            "system calls: held by seccomp, with no new privileges, no capabilities and no core dumps".into(),
+            "system calls: held by seccomp, with no new privileges, no capabilities and no core dumps; a worker is dumpable while it is examined after a loan, and hijacked code can stay so".into(),
             match self.servers.latest().info.has_landlock {
                 true => "files: opened by a broker; the worker's own calls on paths are held by seccomp and by Landlock".into(),
                 false => "files: opened by a broker; the worker's own calls on paths are held by seccomp alone, because the kernel or the container has no Landlock".into(),

@@ -243,7 +243,7 @@ both_backends!(
         fn leave_a_writer(dir: &Dir) {
             let top = dir.path().to_owned();
             std::thread::spawn(move || {
-                (0u64..).for_each(|name| _ = fs::create_dir(top.join(name.to_string())))
+                (0..u64::MAX).for_each(|name| _ = fs::create_dir(top.join(name.to_string())))
             });
             wait_until("the thread writes", || dir.path().join("3").exists());
         }

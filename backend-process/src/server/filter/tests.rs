@@ -145,6 +145,7 @@ fn should_allow(rules: &[Rule], config: &FilterConfig, number: i64, args: &[usiz
         libc::SYS_rt_sigreturn => config.sigreturn.is_none_or(|site| site == SITE),
         libc::SYS_recvmsg => marked && [link, link + 1, link + 2].contains(&first),
         libc::SYS_writev => marked && first == link + 1,
+        libc::SYS_prctl => marked && first == libc::PR_SET_DUMPABLE,
         libc::SYS_close_range => return false,
         libc::SYS_sendmsg => channel || marked && first == link + 2,
         libc::SYS_socketpair if config.ipc_channel && second & 0xf == libc::SOCK_DGRAM => {
