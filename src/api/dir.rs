@@ -38,7 +38,8 @@ use crate::values::{
 /// unpack("hello", &Dir::writable(&out)?)?;
 /// assert_eq!(fs::read_to_string(out.join("notes.txt"))?, "hello");
 /// assert!(unpack("again", &Dir::read_only(&out)?).is_err());
-/// # fs::remove_dir_all(out)
+/// # fs::remove_dir_all(out)?;
+/// # Ok::<(), io::Error>(())
 /// ```
 #[derive(Debug)]
 pub struct Dir {
