@@ -1,6 +1,8 @@
 //! Reads a PDF with poppler. Nothing here knows of the sandbox.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::path::Path;
 use std::{fs, ptr, slice};
 
@@ -62,37 +64,50 @@ unsafe extern "C" {
 
 const CAIRO_FORMAT_RGB24: c_int = 1;
 
-/// Has fontconfig read its rules, and poppler load the usual fonts.
+/// Has fontconfig read its rules, and poppler find the usual fonts.
 pub fn warm_up() -> Result<()> {
-    parse(include_bytes!("warm-up.pdf")).map(drop)
+    // poppler forgets its tables and fonts when its last document closes, so this one stays open.
+    ManuallyDrop::new(Document::open(include_bytes!("warm-up.pdf"))?).read().map(drop)
 }
 
 pub fn read(path: &Path) -> Result<Pdf> {
     #[cfg(feature = "bugs")]
     let path = crate::bugs::set_off(path)?;
-    parse(&fs::read(path)?)
+    Document::open(&fs::read(path)?)?.read()
 }
 
-fn parse(bytes: &[u8]) -> Result<Pdf> {
-    let (len, mut error) = (bytes.len().try_into()?, ptr::null_mut());
-    // SAFETY: `bytes` outlives the document, and the document its pages. No object is null, and each
-    // has the function that frees it. The message and the texts are C strings.
-    unsafe {
-        let document = poppler_document_new_from_data(bytes.as_ptr(), len, ptr::null(), &mut error);
-        if let Some(_free) = Owned::new(error.cast(), g_error_free) {
-            bail!("not a readable PDF: {}", CStr::from_ptr((*error).message).to_string_lossy());
-        }
-        let document = Owned::new(document, g_object_unref).context("not a readable PDF")?;
-        let mut pdf = Pdf { pages: Vec::new(), thumbnail: Vec::new() };
-        for index in 0..poppler_document_get_n_pages(document.0) {
-            let damaged = || format!("page {} is damaged", index + 1);
-            let page = poppler_document_get_page(document.0, index);
-            let page = Owned::new(page, g_object_unref).with_context(damaged)?;
-            if index == 0 {
-                pdf.thumbnail = thumbnail(page.0)?;
+/// A live document, which borrows its bytes.
+struct Document<'a>(Owned, PhantomData<&'a [u8]>);
+
+impl<'a> Document<'a> {
+    fn open(bytes: &'a [u8]) -> Result<Self> {
+        let (data, len, mut error) = (bytes.as_ptr(), bytes.len().try_into()?, ptr::null_mut());
+        // SAFETY: the bytes come with their length. An error that is not null has a C string.
+        unsafe {
+            let document = poppler_document_new_from_data(data, len, ptr::null(), &mut error);
+            if let Some(_free) = Owned::new(error.cast(), g_error_free) {
+                bail!("not a readable PDF: {}", CStr::from_ptr((*error).message).to_string_lossy());
             }
-            let text = Owned::new(poppler_page_get_text(page.0), g_free).with_context(damaged)?;
-            pdf.pages.push(CStr::from_ptr(text.0.cast()).to_string_lossy().into_owned());
+            let document = Owned::new(document, g_object_unref).context("not a readable PDF")?;
+            Ok(Self(document, PhantomData))
+        }
+    }
+
+    fn read(&self) -> Result<Pdf> {
+        let (document, mut pdf) = (self.0.0, Pdf { pages: Vec::new(), thumbnail: Vec::new() });
+        // SAFETY: the document is live. A page or a text is checked for null, and a text is a C string.
+        unsafe {
+            for index in 0..poppler_document_get_n_pages(document) {
+                let damaged = || format!("page {} is damaged", index + 1);
+                let page = Owned::new(poppler_document_get_page(document, index), g_object_unref);
+                let page = page.with_context(damaged)?;
+                if index == 0 {
+                    pdf.thumbnail = thumbnail(page.0)?;
+                }
+                let text =
+                    Owned::new(poppler_page_get_text(page.0), g_free).with_context(damaged)?;
+                pdf.pages.push(CStr::from_ptr(text.0.cast()).to_string_lossy().into_owned());
+            }
         }
         ensure!(!pdf.pages.is_empty(), "the PDF has no pages");
         Ok(pdf)

@@ -25,8 +25,7 @@ pub fn open(tenant: &str) -> Result<Arc<Sandbox>> {
     // SAFETY: a fresh guest has one thread.
     let prepare = |()| unsafe { crate::prepare_libraries() }.map_err(|error| error.to_string());
     sandbox.snapshot(prepare, ())?.map_err(anyhow::Error::msg)?;
-    // So that no request's deadline has to cover the first start of an instance.
-    (0..CONFIG.workers).map(|_| sandbox.session()).collect::<Result<Vec<_>, _>>()?;
+    sandbox.warm_up()?;
     Ok(sandbox)
 }
 
