@@ -11,7 +11,7 @@
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
-use sandgate_core::os::fork;
+use sandgate_core::os::{bulk_copy, fork};
 use sandgate_core::protocol::cursor::{Reader, Writer, invalid};
 use sandgate_core::protocol::{Mailbox, Payload};
 use serde_fast::{Error, Sink, Source};
@@ -107,7 +107,7 @@ fn write_message(
 ) -> Result<(), Error> {
     writer.word(first)?;
     writer.write(&second.to_ne_bytes())?;
-    writer.write(bytes)
+    writer.write_bulk(bytes)
 }
 
 /// A caller's stream, with what it lets a guest do.
@@ -135,10 +135,7 @@ impl LentStream<'_> {
         let Some(room) = room.checked_sub(HEADER).filter(|room| len <= *room) else {
             return Err(Cause::bad_reply(format_args!("{len} bytes for a stream at once")));
         };
-        if buffer.len() < len {
-            buffer.resize(len, 0);
-        }
-        let (bytes, generation) = (&mut buffer[..len], fork::generation());
+        let (bytes, generation) = (place(buffer, len, reader.skip(0)?.addr()), fork::generation());
         let counted = |count: usize| {
             assert!(count <= len, "a stream was given {len} bytes, and returned {count}");
             count as u64
@@ -174,6 +171,15 @@ impl LentStream<'_> {
         }?;
         Ok(writer.payload().len)
     }
+}
+
+/// The `len` bytes of `buffer` that are quickest to copy to the address `to`.
+fn place(buffer: &mut Vec<u8>, len: usize, to: usize) -> &mut [u8] {
+    let is_long = len >= bulk_copy::SHORTEST;
+    let needed = if is_long { len + bulk_copy::MOST_SKIPPED } else { len };
+    buffer.resize(needed.max(buffer.len()), 0);
+    let skip = if is_long { bulk_copy::best_skip(buffer.as_ptr().addr(), to) } else { 0 };
+    &mut buffer[skip..][..len]
 }
 
 /// An error that is too long for `room` keeps its kind and the start of its text.

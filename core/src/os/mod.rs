@@ -20,6 +20,8 @@ pub mod opening;
 pub mod memfd;
 #[allow(unsafe_code)] // reads memory that a guest may be changing
 pub mod read_once;
+#[allow(unsafe_code)] // copies between raw pointers
+pub mod bulk_copy;
 #[allow(unsafe_code)] // keeps a value behind an atomic pointer
 pub mod fork;
 pub mod maps;

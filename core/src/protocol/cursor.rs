@@ -10,6 +10,7 @@ use serde_fast::{Budget, Error, ErrorKind, Run, Sharing, Sink, Source};
 
 use super::mailbox::{Mailbox, no_room};
 use super::{Payload, RunPlace, ToHost};
+use crate::os::bulk_copy;
 use crate::os::mapping::fill_block;
 use crate::os::read_once::{copy_once, read_once};
 
@@ -112,6 +113,15 @@ impl<'a> Writer<'a> {
     #[inline]
     pub fn word(&mut self, word: usize) -> Result<(), Error> {
         self.write(&word.to_ne_bytes())
+    }
+
+    /// Like `write`, for one of many long payloads that go to the same place.
+    #[inline]
+    pub fn write_bulk(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        let to = self.claim(bytes.len())?;
+        // SAFETY: `claim` vouches for the destination, which `bytes` does not overlap, as in `write`.
+        unsafe { bulk_copy::copy(bytes.as_ptr(), to, bytes.len()) };
+        Ok(())
     }
 
     /// For many small writes, by code that is not inlined here.
