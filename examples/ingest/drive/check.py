@@ -22,7 +22,7 @@ from uploads import endless_pdf, pdf, zip_of
 
 PROGRAM, BACKEND, *options = sys.argv[1:]
 SMALL = options == ["--small"]
-WORKERS, QUEUE, DEADLINE, MAX_TENANTS = 2, 2, 20 if SMALL else 10, 8
+WORKERS, QUEUE, MAX_TENANTS = 2, 2, 8
 CROWD = 10 * (WORKERS + QUEUE)
 HANG = zip_of({"secret.pdf": pdf("The secret"), "endless.pdf": endless_pdf()})
 
@@ -188,7 +188,7 @@ def assert_returns_to(service, before):
             getattr(now, count) <= getattr(before, count) for count in ("processes", "descriptors", "files")
         )
 
-    wait_for(lambda: f"{before}, but it has {service.usage()}", has_returned, 3 * DEADLINE)
+    wait_for(lambda: f"{before}, but it has {service.usage()}", has_returned)
     step(f"back from {before} to {service.usage()}")
 
 
@@ -239,38 +239,50 @@ def is_running(process):
         return False
 
 
+def start_tenant(service, tenant, good):
+    while (reply := service.upload(tenant, good.archive)).status == 503:
+        assert_refused(reply, 503, "still starting")
+    good.check(reply)
+
+
+def check(service, plain, goods, letters):
+    step("starting the tenants")
+    list(threads.map(lambda tenant: start_tenant(service, tenant, letters[0]), ["alice", "bob"]))
+    crowd(service, letters, ["alice", "bob"], 1)
+    before = settled_usage(service)
+
+    step("good uploads beside bad ones")
+    with good_beside_bad(service, plain, goods):
+        step("ten times its capacity")
+        full_queue(service, letters)
+        crowd(service, letters, ["alice", "bob"], 1 if SMALL else 10)
+        step("clients that leave")
+        leavers(service)
+        assert_returns_to(service, before)
+
+    if not SMALL:
+        step("more tenants than places")
+        many_tenants(service, letters)
+    stop(service)
+
+    log = service.log.read_text()
+    assert f"backend={BACKEND}" in log.replace('"', "")
+    assert 'tenant="bob"}: sandgate: call faulted' in log, "a fault is not logged with its request"
+    assert "\nFORGED" not in log and "\x1b" not in log
+    assert " ERROR " not in log, [line for line in log.splitlines() if " ERROR " in line]
+
+
 def main():
-    settings = dict(sandbox=BACKEND, workers=WORKERS, queue=QUEUE, seconds=DEADLINE)
-    with Service(PROGRAM, sandbox="off") as plain, Service(PROGRAM, **settings) as service:
+    with Service(PROGRAM, sandbox="off") as plain:
         step("the answers without a sandbox")
+        begun = time.monotonic()
         goods = [Good(plain, title, *case) for title, case in cases.good().items()]
+        # So that only a hang meets the deadline, however slow the machine is.
+        seconds = min(max(10, round(8 * (time.monotonic() - begun))), PATIENCE // 2)
         letters = [letter(plain, number) for number in range(4 if SMALL else CROWD)]
-        letters *= CROWD // len(letters)
-
-        step("starting the tenants")
-        crowd(service, letters, ["alice", "bob"], 1)
-        before = settled_usage(service)
-
-        step("good uploads beside bad ones")
-        with good_beside_bad(service, plain, goods):
-            step("ten times its capacity")
-            full_queue(service, letters)
-            crowd(service, letters, ["alice", "bob"], 1 if SMALL else 10)
-            step("clients that leave")
-            leavers(service)
-            assert_returns_to(service, before)
-
-        if not SMALL:
-            step("more tenants than places")
-            many_tenants(service, letters)
-        stop(service)
-
-        log = service.log.read_text()
-        assert f"backend={BACKEND}" in log.replace('"', "")
-        assert 'tenant="bob"}: sandgate: call faulted' in log, "a fault is not logged with its request"
-        assert "\nFORGED" not in log and "\x1b" not in log
-        assert " ERROR " not in log, [line for line in log.splitlines() if " ERROR " in line]
-    step("passed")
+        with Service(PROGRAM, sandbox=BACKEND, workers=WORKERS, queue=QUEUE, seconds=seconds) as service:
+            check(service, plain, goods, letters * (CROWD // len(letters)))
+    step(f"passed, with a deadline of {seconds} s")
 
 
 main()

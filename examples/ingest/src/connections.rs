@@ -23,8 +23,8 @@ pub async fn accept(listener: TcpListener, router: Router) {
     while let Ok(place) = Arc::clone(&places).acquire_owned().await {
         match listener.accept().await {
             Ok((stream, peer)) => {
-                // One deadline each for the head, the upload, the work and the answer.
-                let connection = timeout(4 * CONFIG.deadline, serve(stream, router.clone()));
+                // One deadline each for the head, the upload, a tenant's start, the work and the answer.
+                let connection = timeout(5 * CONFIG.deadline, serve(stream, router.clone()));
                 let span = tracing::info_span!("request", %peer, tenant = field::Empty);
                 tokio::spawn(async { (connection.await, drop(place)) }.instrument(span));
             }

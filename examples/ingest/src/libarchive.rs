@@ -70,8 +70,10 @@ pub fn extract(file: &File, folder: &Path) -> Result<Vec<OsString>> {
                 libc::S_IFREG => {}
                 _ => bail!("links and special files are not accepted"),
             }
-            fs::create_dir_all(folder.join(path.parent().context("a file has no name")?))?;
-            let mut file = BufWriter::with_capacity(BLOCK, File::create(folder.join(&path))?);
+            let parent = folder.join(path.parent().context("a file has no name")?);
+            let create = |()| File::create(folder.join(&path));
+            let file = create(()).or_else(|_| fs::create_dir_all(parent).and_then(create))?;
+            let mut file = BufWriter::with_capacity(BLOCK, file);
             // The size in a header may be a lie.
             let written = io::copy(&mut archive.by_ref().take(bytes_left + 1), &mut file)?;
             ensure!(written <= bytes_left, "the archive holds more than {} MiB", MAX_BYTES >> 20);

@@ -31,7 +31,7 @@ struct Config {
     /// How many of a tenant's uploads are worked on at once, and how many more may wait.
     workers: usize,
     queue: usize,
-    /// For receiving an upload, and again for the work on it.
+    /// For each step of a request.
     deadline: Duration,
 }
 

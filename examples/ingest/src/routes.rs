@@ -41,7 +41,9 @@ async fn upload(
         unsandboxed::ingest(archive, folder.files()).await
     } else {
         let tenant = Tenant::admit(name)?;
-        let sandbox = tenant.sandbox().await.map_err(Failure::internal)?;
+        let starting = |_| Failure(StatusCode::SERVICE_UNAVAILABLE, "still starting".into());
+        let sandbox = timeout(CONFIG.deadline, tenant.sandbox()).await.map_err(starting)?;
+        let sandbox = sandbox.map_err(Failure::internal)?;
         let deadline = Instant::now() + CONFIG.deadline;
         sandbox::ingest(&sandbox, &archive, &folder.files(), deadline.into()).await
     };

@@ -20,6 +20,7 @@ pub fn open(tenant: &str) -> Result<Arc<Sandbox>> {
         .memory_limit(256 << 20)
         .max_message(16 << 20)
         .allow_system_data()
+        .env([("TZ", "UTC0")]) // or glibc looks at /etc/localtime for each entry of a zip
         .forward_logs()
         .build();
     // SAFETY: a fresh guest has one thread.
