@@ -63,8 +63,8 @@ macro_rules! streams {
                 Self::new(held.lend().lend())
             }
 
-            fn close(held: &mut OpenStream) -> io::Result<()> {
-                held.close()
+            fn close(held: &mut OpenStream, is_result_ok: bool) -> io::Result<()> {
+                held.close(is_result_ok)
             }
         }
     )*};

@@ -107,7 +107,7 @@ fn run_body<T: CallTypes>(
     // borrows that end with the call (`IntoSandbox`). So nothing that outlives the body refers to them:
     // no static, no other argument and no result. The request stays until the reply is written.
     let mut result = body(T::Args::lend(unsafe { Lender::new(&mut held) }));
-    if let Err(error) = T::Args::close(&mut held) {
+    if let Err(error) = T::Args::close(&mut held, T::Output::is_known_ok(&result)) {
         result = T::Output::from_io_error(error).map_err(stream_failed)?;
     }
 

@@ -39,7 +39,7 @@ pub trait Argument<C, M>: Sized {
 
     /// In the guest, after the body: delivers what a stream has buffered.
     #[inline(always)]
-    fn close(_: &mut Self::Held) -> io::Result<()> {
+    fn close(_: &mut Self::Held, _is_result_ok: bool) -> io::Result<()> {
         Ok(())
     }
 
@@ -168,7 +168,7 @@ pub trait Arguments<C, M>: Sized {
     fn send(&self, sender: &mut Sender<'_>) -> Result<Self::Positions, Error>;
     fn receive(receiver: &mut Receiver<'_>) -> Result<Self::Held, Error>;
     fn lend(held: Lender<Self::Held>) -> Self;
-    fn close(held: &mut Self::Held) -> io::Result<()>;
+    fn close(held: &mut Self::Held, is_result_ok: bool) -> io::Result<()>;
     fn send_back(held: &Self::Held, sender: &mut Sender<'_>) -> Result<(), Error>;
     fn receive_back(
         &self,
@@ -203,7 +203,7 @@ impl<C> Arguments<C, ()> for () {
     fn lend(_: Lender<()>) {}
 
     #[inline(always)]
-    fn close((): &mut ()) -> io::Result<()> {
+    fn close((): &mut (), _: bool) -> io::Result<()> {
         Ok(())
     }
 
@@ -250,8 +250,8 @@ impl<C, First: Argument<C, M>, M, Rest: Arguments<C, N>, N> Arguments<C, (M, N)>
     }
 
     #[inline(always)]
-    fn close(held: &mut Self::Held) -> io::Result<()> {
-        First::close(&mut held.0).and(Rest::close(&mut held.1))
+    fn close(held: &mut Self::Held, is_result_ok: bool) -> io::Result<()> {
+        First::close(&mut held.0, is_result_ok).and(Rest::close(&mut held.1, is_result_ok))
     }
 
     #[inline]

@@ -19,6 +19,12 @@ pub trait ReturnValue<C, M>: Sized {
     fn send(&self, sender: &mut Sender<'_>) -> Result<(), Error>;
     fn receive(receiver: &mut Receiver<'_>) -> Result<Self, Error>;
 
+    /// Whether it is an `Ok`. Nothing is known of a serde type.
+    #[inline(always)]
+    fn is_known_ok(&self) -> bool {
+        false
+    }
+
     /// What a body would have returned for `error` with `?`. Gives that back if it is not known.
     fn from_io_error(error: io::Error) -> io::Result<Self> {
         Err(error)
@@ -29,6 +35,11 @@ pub trait ReturnValue<C, M>: Sized {
 pub trait BuiltInReturn<C, M>: Sized {
     fn send(&self, sender: &mut Sender<'_>) -> Result<(), Error>;
     fn receive(receiver: &mut Receiver<'_>) -> Result<Self, Error>;
+
+    #[inline(always)]
+    fn is_known_ok(&self) -> bool {
+        false
+    }
 
     fn from_io_error(error: io::Error) -> io::Result<Self> {
         Err(error)
@@ -63,6 +74,11 @@ impl<C, T: BuiltInReturn<C, M>, M> ReturnValue<C, (BuiltIn, M)> for T {
         BuiltInReturn::receive(receiver)
     }
 
+    #[inline(always)]
+    fn is_known_ok(&self) -> bool {
+        BuiltInReturn::is_known_ok(self)
+    }
+
     fn from_io_error(error: io::Error) -> io::Result<T> {
         BuiltInReturn::from_io_error(error)
     }
@@ -94,6 +110,11 @@ macro_rules! results {
             #[inline]
             fn receive(receiver: &mut Receiver<'_>) -> Result<Self, Error> {
                 if receiver.flag()? { <T as $ok<C, _>>::receive(receiver).map(Ok) } else { <E as $err<C, _>>::receive(receiver).map(Err) }
+            }
+
+            #[inline(always)]
+            fn is_known_ok(&self) -> bool {
+                self.is_ok()
             }
 
             fn from_io_error(error: io::Error) -> io::Result<Self> {

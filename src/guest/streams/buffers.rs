@@ -18,6 +18,15 @@ use crate::values::stream::{HEADER, Operation};
 /// stream shows how it behaves, and a body that only looks at a header reads nothing ahead.
 const TRIAL: usize = 8;
 
+/// How a body has been given the error that keeps a stream from being settled.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Told {
+    No,
+    /// Outside, a `write` would have failed first. A body that checks only those has missed it.
+    ByFlush,
+    ByUse,
+}
+
 /// What a guest knows of one stream.
 pub struct Stream {
     id: usize,
@@ -25,8 +34,7 @@ pub struct Stream {
     number: usize,
     /// The error with which another's settling of it has failed, until the body has been given that.
     unreported: Option<io::Error>,
-    /// Whether the body has been given an error that explains why it is not settled.
-    has_failed: bool,
+    told: Told,
 
     gathered: Vec<u8>,
     /// How many writes it has taken whole. `None` once it has not.
@@ -47,7 +55,7 @@ impl Stream {
             id,
             number,
             unreported: None,
-            has_failed: false,
+            told: Told::No,
             gathered: Vec::new(),
             whole_writes: Some(0),
             ahead: 0,
@@ -82,12 +90,13 @@ impl Stream {
 
     /// Settles it on behalf of the body, which gets the error.
     #[inline]
-    fn settle_for_body(&mut self, caller: &mut Caller) -> io::Result<()> {
+    fn settle_for_body(&mut self, caller: &mut Caller, how: Told) -> io::Result<()> {
         if self.is_settled() {
             return Ok(());
         }
         let result = self.unreported.take().map_or_else(|| self.settle(caller), Err);
-        self.has_failed = result.as_ref().is_err_and(is_lasting);
+        self.told =
+            if result.as_ref().is_err_and(is_lasting) { self.told.max(how) } else { Told::No };
         result
     }
 
@@ -95,7 +104,7 @@ impl Stream {
     #[inline]
     fn give_way(&mut self, caller: &mut Caller) {
         self.run = (0, 0);
-        if !self.is_settled() && self.unreported.is_none() && !self.has_failed {
+        if !self.is_settled() && self.unreported.is_none() && self.told == Told::No {
             self.unreported = self.settle(caller).err().filter(is_lasting);
         }
     }
@@ -107,7 +116,7 @@ impl Stream {
         {
             buffer.len()
         } else {
-            self.settle_for_body(caller)?;
+            self.settle_for_body(caller, Told::ByUse)?;
             let wanted = self.len_to_ask_for(caller, len);
             self.ahead = caller.ask(self.number, Operation::Read(wanted))? as usize;
             len.min(self.ahead)
@@ -131,7 +140,7 @@ impl Stream {
         let most = caller.most();
         let gathers = self.whole_writes >= Some(TRIAL) && (1..most / 4).contains(&bytes.len());
         if !gathers || self.gathered.len() + bytes.len() > most {
-            self.settle_for_body(caller)?;
+            self.settle_for_body(caller, Told::ByUse)?;
         }
         if gathers {
             self.gathered.extend_from_slice(bytes);
@@ -145,20 +154,21 @@ impl Stream {
     }
 
     pub fn flush(&mut self, caller: &mut Caller) -> io::Result<()> {
-        self.settle_for_body(caller)?;
+        self.settle_for_body(caller, Told::ByFlush)?;
         caller.ask(self.number, Operation::Flush).map(drop)
     }
 
     pub fn seek(&mut self, caller: &mut Caller, to: SeekFrom) -> io::Result<u64> {
         self.run = (0, 0);
-        self.settle_for_body(caller)?;
+        self.settle_for_body(caller, Told::ByUse)?;
         caller.ask(self.number, Operation::Seek(to))
     }
 
     /// Settles it for good. Fails with an error of which the body does not know.
-    fn close(mut self, caller: &mut Caller) -> io::Result<()> {
+    fn close(mut self, caller: &mut Caller, is_result_ok: bool) -> io::Result<()> {
         let result = self.unreported.take().map_or_else(|| self.settle(caller), Err);
-        if self.has_failed { Ok(()) } else { result }
+        let is_known = self.told >= if is_result_ok { Told::ByUse } else { Told::ByFlush };
+        if is_known { Ok(()) } else { result }
     }
 }
 
@@ -268,8 +278,8 @@ impl Streams {
         self.open.iter_mut().for_each(|stream| stream.give_way(&mut self.caller));
     }
 
-    pub fn close(&mut self, id: usize) -> io::Result<()> {
+    pub fn close(&mut self, id: usize, is_result_ok: bool) -> io::Result<()> {
         let closed = self.open.extract_if(.., |stream| stream.id == id).next();
-        closed.map_or(Ok(()), |stream| stream.close(&mut self.caller))
+        closed.map_or(Ok(()), |stream| stream.close(&mut self.caller, is_result_ok))
     }
 }

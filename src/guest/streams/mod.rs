@@ -77,11 +77,11 @@ impl OpenStream {
     }
 
     /// Delivers what is buffered, or fails with an error that the body has not seen.
-    pub fn close(&mut self) -> io::Result<()> {
+    pub fn close(&mut self, is_result_ok: bool) -> io::Result<()> {
         let Some(shared) = CURRENT.with_borrow(Clone::clone) else { return Ok(()) };
         lock(&SENDABLE).retain(|(id, _)| *id != self.id.get());
         let mut streams = lock(&shared);
-        let result = streams.close(self.id.get());
+        let result = streams.close(self.id.get(), is_result_ok);
         if streams.open.is_empty() {
             streams.caller.channel.unshare();
             Guest::current().inspect(|guest| guest.intercept(None));
@@ -94,7 +94,7 @@ impl OpenStream {
 /// What a body wrote before it panicked arrives too.
 impl Drop for OpenStream {
     fn drop(&mut self) {
-        let _ = self.close();
+        let _ = self.close(false);
     }
 }
 

@@ -127,6 +127,30 @@ both_backends!(
     }
 
     #[test]
+    fn a_body_that_ignores_only_its_flush_does_not_succeed_without_its_writes() {
+        sandboxes!(SB);
+        fn body(output: &mut dyn Write, how: u8) -> io::Result<()> {
+            write_lines(output, 100)?;
+            match how {
+                0 => _ = output.flush(),
+                1 => output.flush().map_err(|_| io::Error::other("its own words"))?,
+                _ => _ = (output.write_all(&pattern(100_000)), output.flush()),
+            }
+            Ok(())
+        }
+        #[sandboxed(in = SB)]
+        fn inside(output: &mut dyn Write, how: u8) -> io::Result<()> {
+            body(output, how)
+        }
+        assert_eq!(describe(inside(&mut disk(999), 0)), describe(body(&mut disk(999), 0)));
+        assert_eq!(inside(&mut disk(999), 1).unwrap_err().to_string(), "its own words");
+        // It has seen a write fail, and has decided that this does not matter.
+        inside(&mut disk(999), 2).unwrap();
+        // The flush itself fails, and no write is lost.
+        inside(&mut BufWriter::new(disk(999)), 0).unwrap();
+    }
+
+    #[test]
     fn an_error_of_gathered_writes_goes_to_that_writers_next_use() {
         sandboxes!(SB);
         #[sandboxed(in = SB)]
