@@ -45,8 +45,8 @@ pub fn run<R: Send + 'static, F: FnOnce(&Runtime) -> R + Send + 'static>(
     runtime: &Runtime,
     admit: impl FnOnce(bool) -> Outcome<F>,
 ) -> Outcome<Task<R>> {
-    // Only forwarded logs are worth what this costs.
-    let context = (runtime.settings.forwards_logs)
+    // Only forwarded logs are worth what this costs. They may be a nested call's.
+    let context = (runtime.settings.forwards_logs || runtime.source.callees().next().is_some())
         .then(|| (tracing::dispatcher::get_default(Clone::clone), tracing::Span::current()));
     let (pool, theirs) = (&runtime.threads, runtime.share());
     let mut state = lock(&pool.state);

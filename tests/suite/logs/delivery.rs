@@ -144,6 +144,43 @@ both_backends!(
     }
 
     #[test]
+    #[cfg(feature = "async")]
+    fn an_async_call_has_that_span_also_if_only_its_callee_forwards() {
+        use tracing::Instrument;
+        sandboxes!(INNER.forward_logs(), OUTER.allow_calls(&[&INNER]));
+        #[sandboxed(in = INNER)]
+        fn inner() {
+            log::info!("nested");
+        }
+        #[sandboxed(in = OUTER)]
+        async fn outer() {
+            inner();
+        }
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let events =
+            events_of(|| runtime.block_on(outer().instrument(tracing::info_span!("task"))));
+        let places = Vec::from_iter(events.iter().map(|event| (event.get("message"), event.span)));
+        assert_eq!(places, [("nested", Some("task"))]);
+    }
+
+    #[test]
+    fn a_call_from_a_destructor_logs_while_its_thread_unwinds() {
+        sandboxes!(SB.forward_logs());
+        struct Cleanup;
+        impl Drop for Cleanup {
+            fn drop(&mut self) {
+                SB.call(|()| log_all_ways("cleanup"), ()).unwrap();
+            }
+        }
+        let give_up = || {
+            let _cleanup = Cleanup;
+            panic!("given up")
+        };
+        let events = events_of(|| assert!(std::panic::catch_unwind(give_up).is_err()));
+        assert_eq!(messages(&events), all_ways(&["cleanup"]));
+    }
+
+    #[test]
     fn a_nested_calls_records_name_their_own_sandbox() {
         static CALLEES: [&Sandbox; 1] = [&INNER];
         sandboxes!(OUTER.forward_logs().allow_calls(&CALLEES), INNER.forward_logs());
@@ -218,6 +255,7 @@ both_backends!(
             thread::spawn(move || {
                 wait_until("the call has ended", || go.exists());
                 log::info!("late");
+                write_to(2, &b"flood\n".repeat(5000));
                 std::fs::write(done, "").unwrap();
             });
         };
@@ -228,8 +266,11 @@ both_backends!(
             tracing::info_span!("next")
                 .in_scope(|| sandbox.call(|()| log::info!("own"), ()).unwrap());
         });
-        let places = Vec::from_iter(events.iter().map(|event| (event.get("message"), event.span)));
-        assert_eq!(places, [("late", None), ("own", Some("next"))]);
+        let mut places = Vec::from_iter(events.iter().map(|it| (it.get("message"), it.span)));
+        places.dedup();
+        let (flood, gap) = ("flood", "a guest logged too much, and records were dropped");
+        assert_eq!(places[..4], ["late", flood, gap, flood].map(|message| (message, None)));
+        assert_eq!(places[4..], [("own", Some("next"))]);
     }
 
     #[test]

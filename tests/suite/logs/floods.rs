@@ -25,6 +25,15 @@ fn print_numbers(count: usize) {
     write_to(2, (numbers(0..count).join("\n") + "\n").as_bytes());
 }
 
+/// Panics at whatever a guest logs.
+struct Panics;
+
+impl Layer<Registry> for Panics {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, Registry>) {
+        assert_eq!(event.metadata().target(), "sandgate");
+    }
+}
+
 both_backends!(
     #[test]
     fn a_long_record_is_cut_and_a_long_line_is_split() {
@@ -83,6 +92,21 @@ both_backends!(
     }
 
     #[test]
+    fn the_end_of_a_flood_arrives_although_a_callback_panics() {
+        sandboxes!(SB.forward_logs());
+        #[sandboxed(in = SB)]
+        fn flood(host: sandgate::Callback<'_, (), ()>) {
+            print_numbers(5000);
+            host.call(());
+        }
+        let call = || flood(sandgate::Callback::new(&mut |()| panic!("given up")));
+        let events = events_of(|| assert!(catch_unwind(call).is_err()));
+        let (start, dropped, end) = around_the_gap(&events);
+        assert_eq!((start.len(), dropped), (4096, 872));
+        assert_eq!(end, numbers(4968..5000));
+    }
+
+    #[test]
     fn a_flood_without_a_newline_is_bounded_in_bytes() {
         sandboxes!(SB.forward_logs());
         let events = events_of(|| SB.call(|()| write_to(2, &vec![b'x'; 2 << 20]), ()).unwrap());
@@ -111,15 +135,22 @@ both_backends!(
 
     #[test]
     fn a_subscriber_that_panics_unwinds_the_call_and_leaves_nothing_for_the_next() {
-        struct Panics;
-        impl Layer<Registry> for Panics {
-            fn on_event(&self, event: &Event<'_>, _: Context<'_, Registry>) {
-                assert_eq!(event.metadata().target(), "sandgate");
-            }
-        }
         sandboxes!(SB.forward_logs());
         let call = || Recorder::default().during(Panics, || SB.call(print_numbers, 3).unwrap());
         assert!(catch_unwind(call).is_err());
+        assert_eq!(messages(&events_of(|| SB.call(print_numbers, 1).unwrap())), ["0"]);
+    }
+
+    #[test]
+    fn a_subscriber_that_panics_as_a_guest_is_discarded_costs_no_instance() {
+        sandboxes!(SB.forward_logs().max_message(4096));
+        #[sandboxed(in = SB)]
+        fn ask(host: sandgate::Callback<'_, (), Vec<u8>>) -> Result<usize, Fault> {
+            write_to(2, b"a line that only the guest's end completes");
+            Ok(host.call(()).len())
+        }
+        let call = || _ = ask(sandgate::Callback::new(&mut |()| vec![0; 5000]));
+        let _ = catch_unwind(|| Recorder::default().during(Panics, call));
         assert_eq!(messages(&events_of(|| SB.call(print_numbers, 1).unwrap())), ["0"]);
     }
 );

@@ -5,7 +5,7 @@
 
 use tracing::field::{Value, display};
 use tracing::level_filters::LevelFilter;
-use tracing::{Dispatch, Event, Metadata, dispatcher};
+use tracing::{Dispatch, Event, Metadata, dispatcher, warn};
 use tracing_core::callsite::{DefaultCallsite, Identifier};
 use tracing_core::field::FieldSet;
 use tracing_core::metadata::Kind;
@@ -113,9 +113,14 @@ impl Emitter<'_> {
     }
 
     pub fn report_dropped(self, Amount { entries: records, bytes }: Amount) {
-        if records != 0 {
-            let sandbox = self.sandbox;
-            tracing::warn!(target: "sandgate", sandbox, records, bytes, "a guest logged too much, and records were dropped");
+        const TEXT: &str = "a guest logged too much, and records were dropped";
+        let sandbox = self.sandbox;
+        match (records, self.is_in_call) {
+            (0, _) => {}
+            (_, true) => warn!(target: "sandgate", sandbox, records, bytes, "{TEXT}"),
+            (_, false) => {
+                warn!(target: "sandgate", parent: None, sandbox, records, bytes, "{TEXT}")
+            }
         }
     }
 }

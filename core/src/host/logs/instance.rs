@@ -1,8 +1,9 @@
 //! Wraps a guest that forwards its logs, so that no other guest's turns pay for that.
 
+use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{mem, thread};
 
 use tracing::level_filters::LevelFilter;
 
@@ -50,15 +51,20 @@ impl Logs {
     }
 
     fn flush(&mut self) {
-        let is_in_call = mem::take(&mut self.is_in_call);
-        // It may be the subscriber that has panicked, and a second panic would abort.
-        if thread::panicking() { self.inbox.clear() } else { self.inbox.emit_all(is_in_call) }
+        self.inbox.emit_all(mem::take(&mut self.is_in_call));
+    }
+
+    /// A guest is discarded in destructors, where a subscriber's panic would abort or lose the slot.
+    fn flush_at_end(&mut self) {
+        if catch_unwind(AssertUnwindSafe(|| self.flush())).is_err() {
+            self.inbox.clear();
+        }
     }
 }
 
 impl Drop for Logs {
     fn drop(&mut self) {
-        self.flush();
+        self.flush_at_end();
     }
 }
 
@@ -86,7 +92,7 @@ impl Instance for Forwarding {
 
     fn rewind(&mut self, mailbox: &Mailbox) -> bool {
         let is_rewound = self.instance.rewind(mailbox);
-        self.logs.flush();
+        self.logs.flush_at_end();
         self.logs.inbox.is_stopped.store(false, Relaxed);
         is_rewound
     }
@@ -97,7 +103,7 @@ impl Instance for Forwarding {
 
     fn retire(&mut self, mailbox: &Mailbox) -> bool {
         let is_retired = self.instance.retire(mailbox);
-        self.logs.flush();
+        self.logs.flush_at_end();
         is_retired
     }
 
