@@ -21,7 +21,8 @@ MANUALS = [
     "/usr/share/doc/fontconfig/fontconfig-user.pdf.gz",
     "/usr/share/doc/shared-mime-info/shared-mime-info-spec.pdf",
 ]
-CLIENTS = 2 * len(os.sched_getaffinity(0))
+WORKERS = len(os.sched_getaffinity(0))
+CLIENTS = 2 * WORKERS
 
 
 def manuals():
@@ -85,9 +86,10 @@ def main():
         uploads = {} if options.quick else {"two manuals": manuals(), "five invoices": invoices()}
         uploads["one line"] = zip_of({"x.pdf": pdf("One line")})
     has_keys = "ospke" in pathlib.Path("/proc/cpuinfo").read_text().split()
+    settings = dict(workers=WORKERS, queue=CLIENTS, seconds=60)
     with ExitStack() as stack:
         services = {
-            name: stack.enter_context(Service(options.program, sandbox=name, queue=CLIENTS, seconds=60))
+            name: stack.enter_context(Service(options.program, sandbox=name, **settings))
             for name in ["off", "process"] + ["mpk"] * has_keys
         }
         print(f"| Upload, from {CLIENTS} clients | Sandbox | Requests a second | ÷ off | Service's CPU | Client's CPU |")

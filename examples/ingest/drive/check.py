@@ -247,7 +247,8 @@ def start_tenant(service, tenant, good):
 
 def check(service, plain, goods, letters):
     step("starting the tenants")
-    list(threads.map(lambda tenant: start_tenant(service, tenant, letters[0]), ["alice", "bob"]))
+    for tenant in "alice", "bob":
+        start_tenant(service, tenant, letters[0])
     crowd(service, letters, ["alice", "bob"], 1)
     before = settled_usage(service)
 

@@ -15,7 +15,8 @@ use tracing::{Instrument, field};
 
 use crate::CONFIG;
 
-const MAX_CONNECTIONS: usize = 256;
+/// With the guests, these fit the usual limit of 1024 descriptors.
+const MAX_CONNECTIONS: usize = 128;
 const HEAD_TOO_SLOW: &[u8] = b"HTTP/1.1 408 Request Timeout\r\ncontent-length: 0\r\n\r\n";
 
 pub async fn accept(listener: TcpListener, router: Router) {

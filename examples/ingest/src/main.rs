@@ -19,7 +19,7 @@ use std::num::{NonZeroU8, NonZeroU16};
 use std::str::FromStr;
 use std::sync::LazyLock;
 use std::time::Duration;
-use std::{env, io, process, thread};
+use std::{env, io, process};
 
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
@@ -55,17 +55,12 @@ impl FromStr for Isolation {
     }
 }
 
-static CONFIG: LazyLock<Config> = LazyLock::new(|| {
-    let processors = thread::available_parallelism().map_or(1, usize::from);
-    Config {
-        port: variable("INGEST_PORT").unwrap_or(8080),
-        isolation: variable("INGEST_SANDBOX").unwrap_or(Isolation::Process),
-        workers: variable::<NonZeroU8>("INGEST_WORKERS").map_or(processors, |n| n.get().into()),
-        queue: variable("INGEST_QUEUE").unwrap_or(8),
-        deadline: Duration::from_secs(
-            variable("INGEST_SECONDS").map_or(10, NonZeroU16::get).into(),
-        ),
-    }
+static CONFIG: LazyLock<Config> = LazyLock::new(|| Config {
+    port: variable("INGEST_PORT").unwrap_or(8080),
+    isolation: variable("INGEST_SANDBOX").unwrap_or(Isolation::Process),
+    workers: variable("INGEST_WORKERS").map_or(2, NonZeroU8::get).into(),
+    queue: variable("INGEST_QUEUE").unwrap_or(8),
+    deadline: Duration::from_secs(variable("INGEST_SECONDS").map_or(10, NonZeroU16::get).into()),
 });
 
 fn variable<T: FromStr<Err: std::fmt::Display>>(name: &str) -> Option<T> {
