@@ -8,7 +8,8 @@ use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use sandgate_core::fault::Outcome;
-use sandgate_core::guest::Guest;
+use sandgate_core::guest::{Guest, in_guest};
+use sandgate_core::host::close_without_hanging;
 use sandgate_core::os::opening::{FileId, file_at};
 use sandgate_core::protocol::cursor::invalid;
 use sandgate_core::protocol::{ToGuest, ToHost};
@@ -16,7 +17,7 @@ use serde_fast::Error;
 
 use crate::values::{
     Argument, BuiltIn, BuiltInReturn, Capability, GrantKind, Lender, Mut, Receiver, Ref, Sender,
-    Val, Visitor, one_way,
+    Val, Visitor, one_way, take_given,
 };
 
 /// In a guest: takes over the descriptor that the host has just put at `number`.
@@ -53,7 +54,7 @@ impl<T: AsRawFd> Drop for LentDescriptor<T> {
 
 /// Implements `Argument` for one way to pass a descriptor.
 macro_rules! argument {
-    ($form:ty, $kind:ident, $held:ty = $hold:expr, |$lent:ident| $lend:expr) => {
+    ($form:ty, $kind:ident, $held:ty = $hold:expr, |$lent:ident| $lend:expr $(, $more:item)?) => {
         impl<C> Argument<C, BuiltIn> for $form {
             const CAPABILITIES: usize = 1;
             type Held = $held;
@@ -78,6 +79,8 @@ macro_rules! argument {
             fn lend($lent: Lender<$held>) -> Self {
                 $lend
             }
+
+            $($more)?
         }
     };
 }
@@ -86,7 +89,11 @@ macro_rules! argument {
 macro_rules! owners {
     ($($owner:ty),*) => {$(
         argument!(Ref<'_, $owner>, Descriptor, LentDescriptor<$owner> = LentDescriptor::new, |held| Ref(&*held.lend().file));
-        argument!(Val<$owner>, GivenDescriptor, Option<$owner> = |number| Some(adopt(number)), |held| Val(held.lend().take().expect("an argument is lent once")));
+        argument!(Val<$owner>, GivenDescriptor, Option<$owner> = |number| Some(adopt(number)), |held| Val(held.lend().take().expect("an argument is lent once")),
+            fn close_given(&mut self) -> Outcome<()> {
+                take_given(&mut self.0).map(|file| close(file.into()))
+            }
+        );
 
         impl<C> BuiltInReturn<C, BuiltIn> for $owner {
             fn send(&self, _: &mut Sender<'_>) -> Result<(), Error> {
@@ -106,6 +113,12 @@ argument!(Val<BorrowedFd<'_>>, Descriptor, LentDescriptor<OwnedFd> = LentDescrip
     let held: &LentDescriptor<OwnedFd> = held.lend();
     Val(held.file.as_fd())
 });
+
+fn close(given: OwnedFd) {
+    if !in_guest() {
+        close_without_hanging(given);
+    }
+}
 
 fn export(file: BorrowedFd<'_>) -> Result<(), Error> {
     let guest = Guest::current().ok_or_else(|| invalid("only a guest returns descriptors"))?;

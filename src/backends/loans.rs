@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::host::guest_files::{Fetched, Passed, not_the_guests};
-use sandgate_core::os::opening::{Opening, stop_lingering};
+use sandgate_core::os::opening::{Opening, is_told_by_inode, stop_lingering};
 use sandgate_core::policy::files::Leftover;
 
 use super::RunningGuest;
@@ -56,9 +56,10 @@ impl RunningGuest {
         let is_covered = |own: &Opening| own.id == lent.id && own.rights.contains(lent.rights);
         // Only a look can tell: it may have closed its own, and the inode may be another file's now.
         let holds_it_anyway = self.loans.own.iter().any(is_covered)
+            && is_told_by_inode(file, lent).map_err(unexaminable)?
             && matches!(
-                self.instance.files().take_back(&self.mailbox, &[lent]),
-                Ok(Some(Leftover::Descriptor | Leftover::Mapping))
+                self.instance.files().take_back(&self.mailbox, &[lent])?,
+                Some(Leftover::Descriptor | Leftover::Mapping)
             );
         if !holds_it_anyway {
             self.loans.own.retain(|own| !is_covered(own));

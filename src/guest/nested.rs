@@ -29,7 +29,11 @@ pub fn call<K: Caller>(
         .and_then(|()| caller.write(&mut sender))
         .map_err(at)?;
     let request = ToHost::Nested { function, request: sender.writer.payload() };
-    let reply = await_reply(guest, request, &|visit| caller.capabilities(visit), flags)?;
+    let mut message = guest.ask(request);
+    if let Some(ToGuest::CloseGiven) = message {
+        message = guest.ask(ToHost::Descriptor(caller.close_given().ok().map(|()| 0)));
+    }
+    let reply = await_reply(guest, message, &|visit| caller.capabilities(visit), flags)?;
     let read = guest
         .mailbox
         .reader(reply)
@@ -60,14 +64,13 @@ fn write_grants(capabilities: Capabilities<'_>, sender: &mut Sender<'_>) -> Outc
     })
 }
 
-/// Sends the request, and runs this guest's callbacks until the reply or a fault comes.
+/// Runs this guest's callbacks, from the host's first `message` until the reply or a fault comes.
 fn await_reply(
     guest: &Guest,
-    request: ToHost,
+    mut message: Option<ToGuest>,
     capabilities: Capabilities<'_>,
     flags: CallFlags,
 ) -> Result<Payload, Fault> {
-    let mut message = guest.ask(request);
     while let Some(ToGuest::Callback { position, arguments }) = message {
         // The inner guest is waiting, so a panic must not be caught by this one and carry on.
         let result = catch_unwind(AssertUnwindSafe(|| {

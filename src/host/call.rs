@@ -102,7 +102,9 @@ pub fn call_on<K: Caller>(
     };
     let request = write_request(&lease.guest().mailbox, flags, grants, caller)?;
     if has_files {
-        files::pass_all(lease, &|visit| caller.capabilities(visit), outer)?;
+        let passed = files::pass_all(lease, &|visit| caller.capabilities(visit), outer);
+        lease.must_discard = true;
+        passed.and(caller.close_given())?;
     }
     slot.calls.store(number, Relaxed);
 

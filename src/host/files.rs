@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
-use sandgate_core::os::opening::datagram_family;
+use sandgate_core::os::opening::{can_connect_by_sending, datagram_family};
 use sandgate_core::policy::Switches;
 
 use super::{Lease, limits};
@@ -21,6 +21,11 @@ pub fn check_socket(lease: &mut Lease, file: BorrowedFd<'_>) -> Outcome<()> {
         return Ok(());
     }
     match datagram_family(file).map_err(unexaminable)? {
+        None if !has_network && can_connect_by_sending(file).map_err(unexaminable)? => {
+            let text = "this socket is not connected, and a sandbox with ipc-channel could connect it \
+                        to any address; that needs allow_network";
+            Err(Cause::new(FaultKind::Denied, text))
+        }
         None => Ok(()),
         Some(libc::AF_INET | libc::AF_INET6) if has_network => Ok(()),
         Some(_) => {

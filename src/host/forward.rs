@@ -17,7 +17,7 @@ use super::{Function, Lease};
 use crate::pool::{Slot, Watch};
 use crate::values::{
     Caller, Capability, DirLocation, HandleLocation, OwnedToken, Receiver, Sender, SharedBuffer,
-    Visitor,
+    Visitor, take_given,
 };
 
 /// The way to the real caller.
@@ -105,6 +105,13 @@ impl<R: RemoteCaller> Caller for Forwarder<R> {
 
     fn write(&mut self, sender: &mut Sender<'_>) -> Outcome<()> {
         self.remote.copy_request(&mut sender.writer)
+    }
+
+    fn close_given(&mut self) -> Outcome<()> {
+        self.capabilities.iter_mut().try_for_each(|held| match held {
+            HeldCapability::Descriptor { file, is_given: true } => take_given(file).map(drop),
+            _ => Ok(()),
+        })
     }
 
     fn read(&mut self, receiver: &mut Receiver<'_>) -> Outcome<Self::Output> {

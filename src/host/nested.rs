@@ -176,12 +176,33 @@ impl OuterGuest<'_, '_> {
             capabilities.push(self.find_capability(grant)?);
         }
 
+        if capabilities
+            .iter()
+            .any(|it| matches!(it, HeldCapability::Descriptor { is_given: true, .. }))
+        {
+            self.have_given_closed()?;
+        }
+
         let mut forwarder = Forwarder { remote: self, capabilities };
         let acquire = || acquire(callee, ticket, function, &forwarder, Some(watch));
         // Time in the inner sandbox's queue is not the outer guest's either.
         let mut inner = watch.pause(acquire)?;
         ticket.check(callee)?;
         forwarder.call_on(&mut inner, function, Some(watch))
+    }
+
+    fn have_given_closed(&mut self) -> Outcome<()> {
+        let guest = self.lease.get_mut().guest();
+        guest.mailbox.post(ToGuest::CloseGiven);
+        let answer = guest.instance.run(&guest.mailbox).and_then(|()| {
+            match guest.mailbox.message_from_guest()? {
+                ToHost::Descriptor(answer) => Ok(answer),
+                other => Err(out_of_turn(other)),
+            }
+        });
+        let answer = answer.map_err(|cause| self.failure.set(Some(cause))).ok().flatten();
+        let text = "the calling guest could not close a descriptor that it gives away";
+        answer.map(drop).ok_or_else(|| Cause::new(FaultKind::Unavailable, text))
     }
 
     fn find_descriptor(&mut self, number: i32, is_given: bool) -> Outcome<HeldCapability> {

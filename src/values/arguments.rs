@@ -32,6 +32,11 @@ pub trait Argument<C, M>: Sized {
     /// Returns where the guest will change it in place, if it will.
     fn send(&self, sender: &mut Sender<'_>) -> Result<usize, Error>;
 
+    /// In the caller: closes a descriptor that is given away, once that has been passed on.
+    fn close_given(&mut self) -> Outcome<()> {
+        Ok(())
+    }
+
     fn receive(receiver: &mut Receiver<'_>) -> Result<Self::Held, Error>;
 
     /// In the guest: the argument as the body takes it.
@@ -166,6 +171,7 @@ pub trait Arguments<C, M>: Sized {
 
     fn capabilities(&self, visit: Visitor<'_>) -> Outcome<()>;
     fn send(&self, sender: &mut Sender<'_>) -> Result<Self::Positions, Error>;
+    fn close_given(&mut self) -> Outcome<()>;
     fn receive(receiver: &mut Receiver<'_>) -> Result<Self::Held, Error>;
     fn lend(held: Lender<Self::Held>) -> Self;
     fn close(held: &mut Self::Held, is_result_ok: bool) -> io::Result<()>;
@@ -191,6 +197,10 @@ impl<C> Arguments<C, ()> for () {
 
     #[inline]
     fn send(&self, _: &mut Sender<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn close_given(&mut self) -> Outcome<()> {
         Ok(())
     }
 
@@ -236,6 +246,10 @@ impl<C, First: Argument<C, M>, M, Rest: Arguments<C, N>, N> Arguments<C, (M, N)>
     #[inline]
     fn send(&self, sender: &mut Sender<'_>) -> Result<Self::Positions, Error> {
         Ok((self.0.send(sender)?, self.1.send(sender)?))
+    }
+
+    fn close_given(&mut self) -> Outcome<()> {
+        self.0.close_given().and(self.1.close_given())
     }
 
     #[inline]

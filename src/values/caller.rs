@@ -40,6 +40,10 @@ pub trait Caller {
     fn capabilities(&self, visit: Visitor<'_>) -> Outcome<()>;
     /// Writes the request behind its grants.
     fn write(&mut self, sender: &mut Sender<'_>) -> Outcome<()>;
+    /// Closes its copies of the descriptors that it gives away, once they have been passed on.
+    fn close_given(&mut self) -> Outcome<()> {
+        Ok(())
+    }
     /// Validates the reply and, if it is sound, takes it.
     fn read(&mut self, receiver: &mut Receiver<'_>) -> Outcome<Self::Output>;
 }
@@ -94,6 +98,10 @@ impl<C, A: Arguments<C, M>, M, R: ReturnValue<C, N>, N> Caller for TypedCaller<C
         self.positions = self.args().send(sender)?;
         self.kept = sender.kept;
         Ok(())
+    }
+
+    fn close_given(&mut self) -> Outcome<()> {
+        self.args.as_mut().map_or(Ok(()), A::close_given)
     }
 
     #[inline(always)]

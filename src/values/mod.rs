@@ -11,6 +11,7 @@
 mod token;
 mod buffer;
 mod open_dir;
+mod given;
 mod capability;
 #[allow(unsafe_code)] // copies a cursor
 mod cursors;
@@ -37,6 +38,7 @@ pub use caller::TypedCaller;
 pub use caller::{CallTypes, Caller, CallerOf, SerdeTypes, Types};
 pub use capability::{Capabilities, Capability, Grant, GrantKind, Visitor, with_capability};
 pub use cursors::{Receiver, Sender};
+pub use given::take_given;
 pub use lender::Lender;
 pub use loopback::Loopback;
 pub use open_dir::{DirLocation, OpenDir};

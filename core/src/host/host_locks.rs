@@ -9,6 +9,7 @@ use std::sync::Mutex;
 
 use nix::fcntl::{FcntlArg, fcntl};
 
+use super::closing::close_without_hanging;
 use super::events::warn_of_lost_lock;
 use crate::fault::{Cause, Outcome};
 use crate::os::descriptor::Descriptor;
@@ -76,7 +77,8 @@ pub fn close_later(file: Descriptor, host_lock: HostLock) {
     }
 }
 
-/// A descriptor that the host holds on its way to or from a guest. Dropping it spares the host's locks.
+/// A descriptor that the host holds on its way to or from a guest. Dropping it spares the host's
+/// locks, and does not wait for the guest.
 pub struct HeldFile(Option<OwnedFd>);
 
 impl HeldFile {
@@ -108,7 +110,10 @@ impl Drop for HeldFile {
     fn drop(&mut self) {
         let Some(file) = self.0.take() else { return };
         match HostLock::on(&file) {
-            HostLock::No => close_unlocked(),
+            HostLock::No => {
+                close_without_hanging(file);
+                close_unlocked();
+            }
             host_lock => close_later(file.into(), host_lock),
         }
     }

@@ -2,6 +2,7 @@
 
 mod refusals;
 mod events;
+mod closing;
 pub mod host_locks;
 pub mod guest_files;
 mod backend;
@@ -13,6 +14,7 @@ pub mod snapshot;
 mod shared_memory;
 
 pub use backend::{Backend, Config, Control, Instance, NewGuest, Template};
+pub use closing::close_without_hanging;
 pub use diagnosis::diagnose;
 pub use guest_files::GuestFiles;
 pub use host_locks::HeldFile;

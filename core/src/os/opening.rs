@@ -2,9 +2,9 @@
 
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 
-use rustix::fs::{PROC_SUPER_MAGIC, Stat, fcntl_getfl, fstat, fstatfs};
-use rustix::net::SocketType;
+use rustix::fs::{FsWord, PROC_SUPER_MAGIC, Stat, fcntl_getfl, fstat, fstatfs};
 use rustix::net::sockopt::{set_socket_linger, socket_domain, socket_type};
+use rustix::net::{AddressFamily, SocketType, getpeername};
 use serde::{Deserialize, Serialize};
 
 use super::syscall;
@@ -69,6 +69,13 @@ impl Opening {
     }
 }
 
+/// Whether each descriptor with this one's inode leads to the same data. All `eventfd`s share an inode,
+/// and a device such as `/dev/ptmx` makes something new for each `open`.
+pub fn is_told_by_inode(file: BorrowedFd<'_>, opening: Opening) -> std::io::Result<bool> {
+    const ANON_INODE_FS_MAGIC: FsWord = 0x0904_1934;
+    Ok(opening.kind != libc::S_IFCHR && fstatfs(file)?.f_type != ANON_INODE_FS_MAGIC)
+}
+
 /// Whether the file lies in a proc file system, wherever that is mounted.
 pub fn is_in_proc(file: impl AsFd) -> std::io::Result<bool> {
     Ok(fstatfs(file)?.f_type == PROC_SUPER_MAGIC)
@@ -90,6 +97,11 @@ pub fn datagram_family(socket: BorrowedFd<'_>) -> std::io::Result<Option<i32>> {
     let is_connected_for_life =
         matches!(socket_type(socket)?, SocketType::STREAM | SocketType::SEQPACKET);
     Ok(if is_connected_for_life { None } else { Some(socket_domain(socket)?.as_raw().into()) })
+}
+
+/// Whether a stream socket has no peer, and is of a family in which `sendmsg` could give it one.
+pub fn can_connect_by_sending(socket: BorrowedFd<'_>) -> std::io::Result<bool> {
+    Ok(socket_domain(socket)? != AddressFamily::UNIX && getpeername(socket).is_err())
 }
 
 /// Keeps the last `close` of a socket from waiting for its peer.

@@ -33,7 +33,7 @@ kinds! {
     Keep = 24, Kept = 25, Fork = 26, Forked = 27,
     RunTable = 28,
     TakeDescriptor = 29, OfferDescriptor = 30, Expose = 31, Descriptor = 32,
-    ExportDescriptor = 33, ImportDescriptor = 34,
+    ExportDescriptor = 33, ImportDescriptor = 34, CloseGiven = 35,
 }
 
 /// A message as it lies in the mailbox.
@@ -149,6 +149,7 @@ impl Frame {
             Kind::Fork => ToGuest::Fork,
             Kind::TakeDescriptor => ToGuest::TakeDescriptor,
             Kind::OfferDescriptor => ToGuest::OfferDescriptor(word as i32),
+            Kind::CloseGiven => ToGuest::CloseGiven,
             Kind::Expose => ToGuest::Expose(word != 0),
             Kind::Continue => ToGuest::Continue,
             Kind::CallbackReturned => ToGuest::CallbackReturned(payload),
@@ -212,6 +213,7 @@ impl From<ToGuest> for Frame {
             ToGuest::Fork => Self::bare(Kind::Fork, 0),
             ToGuest::TakeDescriptor => Self::bare(Kind::TakeDescriptor, 0),
             ToGuest::OfferDescriptor(number) => Self::bare(Kind::OfferDescriptor, number as usize),
+            ToGuest::CloseGiven => Self::bare(Kind::CloseGiven, 0),
             ToGuest::Expose(is_exposed) => Self::bare(Kind::Expose, is_exposed.into()),
             ToGuest::Continue => Self::bare(Kind::Continue, 0),
             ToGuest::CallbackReturned(result) => Self::new(Kind::CallbackReturned, 0, result),

@@ -70,6 +70,8 @@ pub enum ToGuest {
     OfferDescriptor(i32),
     /// Between calls, to a worker: let the broker see its descriptors and mappings, or no longer.
     Expose(bool),
+    /// During a nested call: the host has the descriptors that this guest gives away, so close them.
+    CloseGiven,
     /// The guest's last message has been dealt with, and has no result.
     Continue,
     /// The result of [`ToHost::Callback`].
@@ -106,8 +108,8 @@ pub enum ToHost {
     Kept(bool),
     /// The process id that [`ToGuest::Fork`] gave, or its errno.
     Forked(Result<i32, i32>),
-    /// Answers [`ToGuest::TakeDescriptor`] with its number, and [`ToGuest::OfferDescriptor`] and
-    /// [`ToGuest::Expose`] with any. `None` is a failure.
+    /// Answers [`ToGuest::TakeDescriptor`] with its number, and [`ToGuest::OfferDescriptor`],
+    /// [`ToGuest::Expose`] and [`ToGuest::CloseGiven`] with any. `None` is a failure.
     Descriptor(Option<i32>),
     /// Run callback `number`, which this call must have been given.
     Callback { number: usize, arguments: Payload },

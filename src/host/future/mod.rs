@@ -145,6 +145,7 @@ fn detach(
         reader.skip(capabilities.len() * Grant::SIZE)?;
         Ok((reader.to_vec(reader.remaining())?, request.len))
     })?;
+    caller.close_given()?;
     Ok(Forwarder { remote: EncodedRequest(request), capabilities })
 }
 

@@ -4,6 +4,7 @@ mod rights;
 mod taking_back;
 mod dirs;
 mod results;
+mod closing;
 mod routes;
 mod workers_word;
 

@@ -276,3 +276,18 @@ fn under_mpk_a_file_that_was_passed_for_writing_never_becomes_code() {
     assert_eq!(of_dir(&Dir::writable(&*scratch).unwrap()), Some(libc::EACCES));
     assert_eq!(of_dir(&Dir::read_only(&*scratch).unwrap()), None);
 }
+
+/// Its `sendmsg` could connect one, with `MSG_FASTOPEN`.
+#[cfg(feature = "ipc-channel")]
+#[test]
+fn a_sandbox_with_ipc_channel_is_refused_a_tcp_socket_without_a_peer() {
+    const BACKEND: Backend = Backend::Process;
+    sandboxes!(SB.transport(sandgate::Transport::IpcChannel));
+    #[sandboxed(in = SB)]
+    fn take(_socket: BorrowedFd<'_>) -> Result<(), Fault> {
+        Ok(())
+    }
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    take(TcpStream::connect(listener.local_addr().unwrap()).unwrap().as_fd()).unwrap();
+    assert_mentions(take(listener.as_fd()).unwrap_err(), "not connected");
+}

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::mem::forget;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -244,6 +244,62 @@ both_backends!(
         assert!(!survives(&SB, || lend(File::open(&path).unwrap().as_fd(), true)));
         let _given = give(File::open(&path).unwrap().into());
         assert!(!survives(&SB, || lend(open_for_both(&path).as_fd(), true)));
+    }
+
+    #[test]
+    fn one_event_descriptor_gives_no_right_to_keep_another() {
+        sandboxes!(SB);
+        #[sandboxed(in = SB)]
+        fn give(events: OwnedFd) {
+            forget(events);
+        }
+        #[sandboxed(in = SB)]
+        fn lend(events: BorrowedFd<'_>) {
+            forget(events.try_clone_to_owned());
+        }
+        let [given, lent] = [(); 2].map(|()| {
+            let number = system_call(libc::SYS_eventfd2, &[0, libc::EFD_CLOEXEC as usize]).unwrap();
+            // SAFETY: the descriptor is new.
+            unsafe { OwnedFd::from_raw_fd(number as RawFd) }
+        });
+        give(given);
+        assert!(!survives(&SB, || lend(lent.as_fd())));
+    }
+
+    #[test]
+    fn lending_what_the_guest_runs_from_does_not_discard_it() {
+        sandboxes!(SB);
+        #[sandboxed(in = SB)]
+        fn look(_file: &File, dir: &Dir, name: &Path) {
+            let file = File::open(dir.path().join(name)).unwrap();
+            let mapped = map_file(&file, libc::PROT_READ, libc::MAP_PRIVATE).unwrap();
+            system_call(libc::SYS_munmap, &[mapped, PAGE]).unwrap();
+        }
+        let path = std::env::current_exe().unwrap();
+        let (file, dir) = (File::open(&path).unwrap(), Dir::read_only(path.parent().unwrap()));
+        assert!(survives(&SB, || look(&file, &dir.unwrap(), path.file_name().unwrap().as_ref())));
+    }
+
+    #[test]
+    fn a_mapping_is_found_whatever_its_file_is_called() {
+        sandboxes!(SB);
+        #[sandboxed(in = SB)]
+        fn map(dir: &Dir, name: &str, decoy: &str, is_removed: bool) {
+            let path = dir.path().join(name);
+            let file =
+                File::options().read(true).write(true).create(true).truncate(true).open(&path);
+            keep(&file.unwrap(), Way::MappedShared);
+            fs::create_dir(dir.path().join(decoy)).unwrap();
+            is_removed.then(|| fs::remove_file(path).unwrap());
+        }
+        // The kernel's list shows each name like its decoy.
+        for (name, decoy, is_removed) in
+            [("a\n", "a\\012", false), ("a (deleted)", "a", false), ("a", "a (deleted)", true)]
+        {
+            let scratch = Scratch::new();
+            let dir = Dir::writable(&*scratch).unwrap();
+            assert!(!survives(&SB, || map(&dir, name, decoy, is_removed)), "{name:?}");
+        }
     }
 
     #[test]

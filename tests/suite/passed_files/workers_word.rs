@@ -58,6 +58,25 @@ fn a_worker_that_only_says_that_it_can_be_examined_is_discarded() {
 }
 
 #[test]
+fn a_failed_look_before_a_loan_ends_the_call() {
+    sandboxes!(SB);
+    #[sandboxed(in = SB)]
+    fn give(_file: File) {
+        post_by_hand(ToHost::Reply { len: 0 });
+        loop {
+            post_by_hand(ToHost::Descriptor(Some(0)));
+        }
+    }
+    #[sandboxed(in = SB)]
+    fn lend(_file: &File) -> Result<(), Fault> {
+        Ok(())
+    }
+    let (_scratch, path) = scratch_with_file();
+    give(File::open(&path).unwrap());
+    assert_mentions(lend(&File::open(path).unwrap()).unwrap_err(), "cannot examine the worker");
+}
+
+#[test]
 fn a_lent_file_cannot_wait_in_the_brokers_answer() {
     sandboxes!(SB);
     #[sandboxed(in = SB)]

@@ -136,13 +136,16 @@ impl<'a> Recall<'a> {
         let MapsEntry { inode, device, ref path, is_deleted, .. } = *mapping;
         // A shared mapping can be made writable later.
         let rights = if mapping.is_shared { Rights::all() } else { Rights::READ };
-        let is_leftover = |id| self.is_leftover(id, rights, path, is_deleted);
+        let is_leftover = |id| {
+            self.is_leftover(id, rights, path, is_deleted) && (mapping.is_shared || !is_program(id))
+        };
         // On btrfs and overlayfs, the list names another device than `stat` does.
+        let named = (!is_deleted).then(|| stat(path).ok()).flatten().as_ref().map(FileId::from);
+        // The path may lead to another file: the list shows a line break and `\012` alike.
+        let is_in_doubt = named.is_none_or(|id| id.inode != inode) && !is_in_memory(path);
         is_leftover(FileId { inode, device })
-            || match (!is_deleted).then(|| stat(path)) {
-                Some(Ok(status)) => is_leftover(FileId::from(&status)),
-                _ => !is_in_memory(path) && self.with_inode(inode).any(is_leftover),
-            }
+            || named.is_some_and(is_leftover)
+            || is_in_doubt && self.with_inode(inode).any(is_leftover)
     }
 
     fn with_inode(&self, inode: u64) -> impl Iterator<Item = FileId> {
@@ -168,6 +171,11 @@ impl<'a> Recall<'a> {
         };
         is_out_of_reach || !is_granted()
     }
+}
+
+/// Every guest has the program mapped from its start.
+fn is_program(id: FileId) -> bool {
+    stat("/proc/self/exe").is_ok_and(|status| FileId::from(&status) == id)
 }
 
 fn is_in_memory(path: &Path) -> bool {
