@@ -168,7 +168,7 @@ settings!(
 
     /// Ends a guest that has more than `bytes` of its own in RAM. By default there is no limit.
     ///
-    /// Its use is sampled every millisecond during calls, so a guest can pass the limit by what it
+    /// Near the limit its use is sampled every millisecond during calls, so a guest can pass it by what it
     /// touches in that time. Slices among the arguments do not count: they stay in the message,
     /// which [`max_message`](Self::max_message) bounds.
     pub const fn memory_limit(mut self, bytes: usize) -> Self {

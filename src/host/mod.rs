@@ -25,6 +25,7 @@ mod spares;
 mod starting;
 mod idle;
 mod sessions;
+mod lifecycle;
 mod forward;
 mod nested;
 #[cfg(feature = "async")]

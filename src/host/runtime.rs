@@ -1,12 +1,11 @@
-//! A sandbox's state in one process: its pool, and the life of the guests in it.
+//! A sandbox's state in one process: its pool, and who keeps that open.
 
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
 
 use once_cell::race::OnceBox;
-use sandgate_core::fault::{FaultKind, Outcome};
+use sandgate_core::fault::Outcome;
 use sandgate_core::os::{fork, lock};
 
 use super::idle::IdleTimer;
@@ -14,7 +13,6 @@ use super::sessions::SessionState;
 use super::source::GuestSource;
 use super::spares::Spares;
 use super::{Lease, Sandbox};
-use crate::backends::ActiveBackend;
 use crate::pool::{Counters, LeaseOwner, Pool, PoolOwner, SlotChoice, Ticket};
 use crate::settings::Settings;
 
@@ -39,7 +37,7 @@ pub struct Runtime {
     owners: AtomicUsize,
     /// Set as it begins to close, and when it is through.
     pub(super) is_closed: AtomicBool,
-    has_closed: AtomicBool,
+    pub(super) has_closed: AtomicBool,
 }
 
 /// Keeps a runtime open. Handles and background threads have only an `Arc`, which does not.
@@ -179,121 +177,5 @@ impl Runtime {
     /// Takes a slot for the host's own work, and waits for one if need be.
     pub(super) fn acquire(&self, wanted: SlotChoice) -> Outcome<Lease<'_>> {
         Lease::acquire(self, wanted, Ticket::OWN_WORK, None)
-    }
-
-    /// Leaves out those that sessions have, which this very thread may be holding.
-    pub(super) fn unreserved_slots(&self) -> impl Iterator<Item = usize> {
-        (0..self.pool.slots.len()).filter(|index| !self.pool.slots[*index].is_reserved())
-    }
-
-    pub fn started(&self) -> Outcome<Arc<ActiveBackend>> {
-        self.source.backend().map_or_else(
-            || Ok(Arc::clone(&self.acquire(SlotChoice::Any)?.ready_guest(None)?.backend)),
-            Ok,
-        )
-    }
-
-    pub fn warm_up(&self) -> Outcome<()> {
-        self.unreserved_slots().try_for_each(|index| {
-            self.acquire(SlotChoice::Slot(index))?.ready_guest(None).map(drop)
-        })?;
-        self.spare_runtime().map_or(Ok(()), Self::warm_up)
-    }
-
-    /// Ends its running and queued calls, and those of its sessions.
-    pub fn cancel(&self) {
-        self.pool.cancel();
-        if self.session.is_none() {
-            self.source.roster.sessions().for_each(|session| session.pool.cancel());
-        }
-    }
-
-    pub fn reset(&self) {
-        if self.session.is_some() {
-            return self.reset_slots();
-        }
-        self.discard_spares();
-        self.source.left_starts.abandon();
-        self.reset_slots();
-        self.shelf.get().inspect(|shelf| shelf.reset_slots());
-        self.refill_spares();
-    }
-
-    fn reset_slots(&self) {
-        for (index, slot) in self.pool.slots.iter().enumerate() {
-            match Lease::try_acquire(self, index) {
-                Some(mut lease) => {
-                    lease.run_last_destructors(None);
-                    lease.discard();
-                }
-                None => slot.mark_for_reset(),
-            }
-        }
-    }
-
-    pub fn shutdown(&self) {
-        if self.session.is_some() {
-            return drop(self.give_instance_back());
-        }
-        self.source.left_starts.abandon();
-        self.source.release_backend(|_| true);
-        self.end_guests();
-        self.shelf.get().inspect(|shelf| shelf.end_guests());
-        self.end_spares();
-        self.source.snapshots.release();
-        // A call that was running may have started the backend again, for a guest that has now ended.
-        self.source.release_backend(|active| Arc::strong_count(active) == 1);
-    }
-
-    pub(super) fn end_guests(&self) {
-        self.pool.started.store(0, Relaxed);
-        for (index, slot) in self.pool.slots.iter().enumerate() {
-            match self.acquire_from_sessions(index) {
-                Ok(mut lease) => {
-                    lease.run_last_destructors(None);
-                    lease.end_guest();
-                }
-                // This thread is in a callback of that instance.
-                Err(_) => slot.mark_for_reset(),
-            }
-        }
-    }
-
-    /// Waits for running calls, but takes a slot away from each session that gets it first.
-    fn acquire_from_sessions(&self, index: usize) -> Outcome<Lease<'_>> {
-        let mut patience = Duration::from_millis(10);
-        loop {
-            let has_it = |session: &Arc<Self>| session.has_reserved(self, index);
-            if self.pool.slots[index].is_reserved() {
-                self.source
-                    .roster
-                    .sessions()
-                    .filter(has_it)
-                    .try_for_each(|it| it.give_instance_back())?;
-            }
-            let ticket = Ticket::OWN_WORK.until(Instant::now().checked_add(patience));
-            match Lease::acquire(self, SlotChoice::Slot(index), ticket, None) {
-                // It grows, so that at some point it outlasts a queue that never empties.
-                Err(cause) if cause.kind == FaultKind::Timeout => patience *= 2,
-                Err(cause) => return Err(cause),
-                Ok(mut lease) => {
-                    lease.ticket = Ticket::OWN_WORK;
-                    return Ok(lease);
-                }
-            }
-        }
-    }
-
-    /// Only calls that came by a handle, or whose futures have gone, can be left by now.
-    fn close(&self) {
-        self.is_closed.store(true, SeqCst);
-        self.pool.cancel();
-        self.shutdown();
-        self.has_closed.store(true, SeqCst);
-        #[cfg(feature = "async")]
-        self.threads.close();
-        self.source.roster.remove(self, || {
-            self.counters.calls_of_sessions.fetch_add(self.pool.calls(), Relaxed);
-        });
     }
 }

@@ -3,7 +3,7 @@
 //! A call only announces its start and end in an atomic. The watchdog times a call from when it
 //! first sees it, so a timeout is never early, and is late by at most two ticks.
 
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::*};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -40,6 +40,8 @@ pub struct Watch {
     /// When the running call must end, in nanoseconds from `made`.
     deadline: AtomicU64,
     made: Instant,
+    /// The bytes that the guest had left below its memory limit at the last sample.
+    pub(super) headroom: AtomicUsize,
     /// Empty for the watch of a caller that has no slot.
     slot: Weak<Slot>,
     state: Mutex<State>,
@@ -88,6 +90,7 @@ impl Watch {
             nanoseconds_in_callbacks,
             deadline: u64::MAX.into(),
             made: Instant::now(),
+            headroom: 0.into(),
             slot,
             state,
         }
@@ -101,19 +104,18 @@ impl Watch {
         lock(&self.state).control.is_some()
     }
 
-    /// Names the slot's guest, or lets go of it.
+    /// Names the slot's guest, or lets go of it, and forgets why the one before was stopped.
     pub fn attach(&self, control: Option<Arc<dyn Control>>) {
-        // The old one is dropped outside the lock, which the watchdog needs.
-        let _old = std::mem::replace(&mut lock(&self.state).control, control);
-        self.clear();
-    }
-
-    /// Forgets why a guest that has been discarded was stopped.
-    fn clear(&self) {
+        // In one step, or a stop could reach the new guest and then lose its cause.
         let mut state = lock(&self.state);
+        let old = std::mem::replace(&mut state.control, control);
         (state.stop_cause, state.inner) = (None, Weak::new());
         self.call.store(0, SeqCst);
         self.in_callback.store(false, SeqCst);
+        self.headroom.store(0, Relaxed);
+        // The old one is dropped outside the lock, which the watchdog needs.
+        drop(state);
+        drop(old);
     }
 
     #[inline]
@@ -289,7 +291,9 @@ impl Watch {
             _ if is_running && self.clock(now) >= self.deadline.load(Relaxed) => {
                 Some(out_of_time(settings))
             }
-            _ => state.control.as_deref().and_then(|control| over_memory_limit(control, owner)),
+            _ => {
+                state.control.as_deref().and_then(|control| self.over_memory_limit(control, owner))
+            }
         };
         if let Some(cause) = stop_cause {
             self.stop_if(call, &mut state, &cause, &mut vacancies);
@@ -303,20 +307,25 @@ impl Watch {
         took.filter(|took| *took >= SHORT_CALL)?;
         let mut state = lock(&self.state);
         // A tick may have come first, and a guest that it has ended has no memory left to measure.
-        state.stop_cause.take().or_else(|| over_memory_limit(state.control.as_deref()?, owner))
+        state.stop_cause.take().or_else(|| self.over_memory_limit(state.control.as_deref()?, owner))
     }
-}
 
-fn over_memory_limit(control: &dyn Control, owner: &dyn PoolOwner) -> Option<Box<Cause>> {
-    let limit = owner.settings().memory_limit?;
-    let used = match control.resident_bytes() {
-        Ok(used) => used,
-        // A guest that cannot be measured must not run on unchecked.
-        Err(cause) => return Some(cause),
-    };
-    owner.counters().peak_memory.fetch_max(used, Relaxed);
-    let text = || format!("it used {used} bytes, and the memory limit is {limit}");
-    (used > limit).then(|| Cause::new(FaultKind::OutOfMemory, text()))
+    fn over_memory_limit(
+        &self,
+        control: &dyn Control,
+        owner: &dyn PoolOwner,
+    ) -> Option<Box<Cause>> {
+        let limit = owner.settings().memory_limit?;
+        let used = match control.resident_bytes() {
+            Ok(used) => used,
+            // A guest that cannot be measured must not run on unchecked.
+            Err(cause) => return Some(cause),
+        };
+        owner.counters().peak_memory.fetch_max(used, Relaxed);
+        self.headroom.store(limit.saturating_sub(used), Relaxed);
+        let text = || format!("it used {used} bytes, and the memory limit is {limit}");
+        (used > limit).then(|| Cause::new(FaultKind::OutOfMemory, text()))
+    }
 }
 
 #[cfg(test)]

@@ -4,19 +4,24 @@
 //! often, and measured only if it may have run. One that cannot run is not looked at.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, Weak};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use sandgate_core::fault::{Cause, Outcome};
 use sandgate_core::os::fork::PerProcess;
-use sandgate_core::os::{lock, threads};
+use sandgate_core::os::{cpus, lock, threads};
 
 use super::{PoolOwner, Slot};
 use crate::settings::Settings;
 
 const SHORTEST_TICK: Duration = Duration::from_millis(1);
 const LONGEST_TICK: Duration = Duration::from_millis(20);
+/// Each sample takes a CPU from the guests, so one that is far below its limit gets fewer.
+const LONGEST_SAMPLE_GAP: Duration = Duration::from_millis(8);
+/// In bytes a nanosecond: about what one CPU can clear of huge pages.
+const FASTEST_GROWTH: usize = 16;
 /// How often idle guests are looked at. Their other threads may be allocating.
 const IDLE_TICK: Duration = Duration::from_millis(100);
 
@@ -44,19 +49,26 @@ pub fn add(slot: Watched, settings: &Settings) -> Outcome<()> {
         inbox.is_started = true;
     }
     inbox.arrivals.push(slot);
-    let is_too_slow = inbox.period.is_none_or(|period| period > tick_of(settings));
+    let is_too_slow = inbox.period.is_none_or(|period| period > tick_of(settings, 0));
     let sleeper = inbox.thread.clone().filter(|_| is_too_slow);
     drop(inbox);
     sleeper.inspect(Thread::unpark);
     Ok(())
 }
 
-fn tick_of(settings: &Settings) -> Duration {
-    let timeout = settings.timeout.into_iter().chain(settings.deadline).min();
+/// `headroom` is what the guest has left below its memory limit.
+fn tick_of(settings: &Settings, headroom: usize) -> Duration {
     // An alarm ends a session on time.
-    let timeout = timeout.or(settings.expires.map(|_| Duration::MAX));
-    let timeout = timeout.filter(|_| settings.memory_limit.is_none());
-    timeout.map_or(SHORTEST_TICK, |timeout| (timeout / 16).clamp(SHORTEST_TICK, LONGEST_TICK))
+    let session = settings.expires.map(|_| Duration::MAX);
+    let for_time = [settings.timeout, settings.deadline, session].into_iter().flatten().min();
+    let for_memory = settings.memory_limit.map(|_| time_to_fill(headroom).min(LONGEST_SAMPLE_GAP));
+    let tick = for_time.map(|limit| limit / 16).into_iter().chain(for_memory).min();
+    tick.unwrap_or_default().clamp(SHORTEST_TICK, LONGEST_TICK)
+}
+
+/// The least time in which a guest could come to use `bytes` more, with a thread on every CPU.
+fn time_to_fill(bytes: usize) -> Duration {
+    Duration::from_nanos((bytes / cpus::in_machine().max(1) as usize / FASTEST_GROWTH) as u64)
 }
 
 fn run() {
@@ -96,7 +108,8 @@ impl Rounds {
             visit(watched, |slot, owner| {
                 let is_in_use = slot.watch.tick(owner);
                 if is_in_use {
-                    period = period.into_iter().chain([tick_of(owner.settings())]).min();
+                    let tick = tick_of(owner.settings(), slot.watch.headroom.load(Relaxed));
+                    period = period.into_iter().chain([tick]).min();
                 } else if owner.settings().memory_limit.is_some() {
                     self.idle.insert(watched.as_ptr(), watched.clone());
                 }
@@ -143,6 +156,15 @@ mod tests {
         fn may_have_run(&self) -> bool {
             self.has_run.swap(false, SeqCst)
         }
+    }
+
+    #[test]
+    fn samples_come_sooner_as_a_guest_nears_its_limit() {
+        let settings = Settings { memory_limit: Some(1 << 60), ..Settings::new("roomy") };
+        let ticks = [1 << 20, 1 << 50].map(|headroom| tick_of(&settings, headroom));
+        assert_eq!(ticks, [SHORTEST_TICK, LONGEST_SAMPLE_GAP]);
+        let hurried = Settings { timeout: Some(32 * SHORTEST_TICK), ..settings };
+        assert_eq!(tick_of(&hurried, 1 << 50), 2 * SHORTEST_TICK);
     }
 
     #[test]

@@ -69,7 +69,8 @@ fn of_all_threads(mut all: CpuSet) -> CpuSet {
     all
 }
 
-fn in_machine() -> u32 {
+/// How many CPUs the machine has, or a great many if that is unknown.
+pub fn in_machine() -> u32 {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     if COUNT.load(Relaxed) == 0 {
         let count = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_CONF);

@@ -1,5 +1,9 @@
 //! The bound on a whole call.
 
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::Instant;
 
@@ -74,6 +78,34 @@ both_backends!(
             });
             sandbox.reset();
         }
+    }
+
+    #[test]
+    fn it_frees_the_instance_from_a_stream_or_a_socket_that_has_stalled() {
+        builders!(1);
+        #[sandboxed(in = sandbox)]
+        fn from_stream(sandbox: &Sandbox, input: &mut (dyn Read + Send)) -> Result<bool, Fault> {
+            Ok(thread::scope(|scope| scope.spawn(|| input.read(&mut [0]).is_ok()).join().unwrap()))
+        }
+        #[sandboxed(in = sandbox)]
+        fn from_socket(sandbox: &Sandbox, mut input: &File) -> Result<bool, Fault> {
+            Ok(input.read(&mut [0]).is_ok())
+        }
+        let sandbox = builder().deadline(short()).build();
+        let (silent_client, server) = UnixStream::pair().unwrap();
+        let mut server = File::from(OwnedFd::from(server));
+        warm(&sandbox);
+        assert_eq!(kind_of(from_socket(&sandbox, &server)), FaultKind::Timeout);
+        warm(&sandbox);
+        thread::scope(|scope| {
+            let stalled = scope.spawn(|| from_stream(&sandbox, &mut server));
+            wait_until("the call has begun", || sandbox.stats().calls == 2);
+            warm(&sandbox);
+            assert_works(&sandbox);
+            assert!(!stalled.is_finished());
+            drop(silent_client);
+            assert_eq!(kind_of(stalled.join().unwrap()), FaultKind::Timeout);
+        });
     }
 
     #[test]

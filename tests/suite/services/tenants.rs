@@ -113,7 +113,7 @@ both_backends!(
             env::var("SANDGATE_TEST_SANDBOXES").map_or(scaled(120), |it| it.parse().unwrap());
         (0..count).for_each(use_one);
         // Those that never start are cheap.
-        (0..10_000).for_each(|_| _ = builder().allow_read(["/usr"]).build().stats());
+        (0..scaled(10_000)).for_each(|_| _ = builder().allow_read(["/usr"]).build().stats());
         usage.assert_no_growth();
         wait_until("the heap is back", || heap_in_use() <= heap + (4 << 10));
     }
