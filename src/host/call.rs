@@ -221,7 +221,10 @@ fn run(
         None
     } else {
         lease.guest().mailbox.post(ToGuest::Call { entry, request });
-        lease.guest().resume().map_err(|cause| limits::explain(lease.slot().watch.end(), cause))?
+        lease
+            .guest()
+            .resume()
+            .map_err(|cause| limits::explain_unwatched(&lease.slot().watch, cause))?
     };
     let len = match at_once {
         Some(len) => len,

@@ -8,7 +8,7 @@ use sandgate_core::fault::{Cause, Outcome};
 
 use super::Lease;
 use crate::backends::RunningGuest;
-use crate::pool::{FIRST_MAINTENANCE, Watch};
+use crate::pool::{FIRST_MAINTENANCE, Moment, Watch};
 
 /// Times a guest by the clock, unless its backend keeps count.
 struct Stopwatch(Option<Instant>);
@@ -42,7 +42,10 @@ pub fn watch<T>(
     let settings = &runtime.settings;
     let stopwatch = settings.memory_limit.map(|_| Stopwatch::start(lease.guest()));
     // Each step of the host's own work has a whole deadline.
-    let deadline = lease.ticket.deadline.or_else(|| settings.end_of_call_from_now());
+    let deadline = match lease.ticket.deadline {
+        Moment::NEVER => Moment::end_of_call(settings),
+        deadline => deadline,
+    };
     watch.begin(call, deadline, settings)?;
     let link = outer.map(|outer| outer.link(watch));
     // A stop that came before the link has not reached this call.
@@ -60,10 +63,17 @@ pub fn watch<T>(
 
 /// A backend knows only that its guest was stopped, and not why.
 #[cold]
-pub fn explain(stop_cause: Option<Box<Cause>>, cause: Box<Cause>) -> Box<Cause> {
+fn explain(stop_cause: Option<Box<Cause>>, cause: Box<Cause>) -> Box<Cause> {
     let Some(stop_cause) = stop_cause else { return cause };
     // What the guest wrote to stderr, and was refused, still helps.
     Box::new(Cause { stderr: cause.stderr, refusals: cause.refusals, ..*stop_cause })
+}
+
+/// Even a call without limits can be cancelled.
+#[cold]
+#[inline(never)]
+pub fn explain_unwatched(watch: &Watch, cause: Box<Cause>) -> Box<Cause> {
+    explain(watch.end(), cause)
 }
 
 /// A number for work of the host's own. Calls are numbered below these, so that the watchdog can
@@ -84,7 +94,7 @@ pub fn between_calls<T>(
     let value = if outer.is_some() || lease.guest().has_limits {
         watch(lease, maintenance_number(), outer, |lease| step(lease.guest()))
     } else {
-        step(lease.guest()).map_err(|cause| explain(lease.slot().watch.end(), cause))
+        step(lease.guest()).map_err(|cause| explain_unwatched(&lease.slot().watch, cause))
     }?;
     lease.must_discard = false;
     Ok(value)

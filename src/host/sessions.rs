@@ -81,7 +81,7 @@ impl Runtime {
 
     /// `waited` is the ticket with which the caller has queued in the sandbox.
     fn start_session(&self, waited: Ticket) -> Outcome<()> {
-        let ticket = Ticket::issue(self)?.until(waited.deadline);
+        let ticket = Ticket::issue(self)?.until(waited.end());
         waited.check(self.root())?;
         Lease::acquire(self, SlotChoice::Slot(0), ticket, None)?.ready_guest(None).map(drop)
     }
@@ -155,7 +155,7 @@ impl Lease<'_> {
         let Some(session) = &self.owner().session else { return Ok(()) };
         let parent = &*session.parent;
         if session.reserved_index().is_none() {
-            let ticket = Ticket::issue(parent)?.until(self.ticket.deadline);
+            let ticket = Ticket::issue(parent)?.until(self.ticket.end());
             let reservation = Reservation::take(&parent.pool, ticket, Some(watch))?;
             *lock(&session.reservation) = Some(reservation);
         }

@@ -62,7 +62,7 @@ impl Lease<'_> {
     /// A guest for this slot, whose `watch` stops the start.
     pub(super) fn start_guest(&self, watch: &Watch) -> Outcome<RunningGuest> {
         let runtime = self.owner();
-        if self.ticket.deadline.is_none() {
+        if self.ticket.end().is_none() {
             return runtime.fresh_guest(Some(watch));
         }
         let has_left_start = !lock(&runtime.source.left_starts.0).is_empty();

@@ -30,7 +30,7 @@ pub use reservation::Reservation;
 use sandgate_core::fault::{Cause, Outcome};
 use seats::Seats;
 pub use slot::Slot;
-pub use ticket::{Ticket, cancelled, out_of_time};
+pub use ticket::{Moment, Ticket, cancelled, out_of_time};
 pub use watch::{FIRST_MAINTENANCE, Watch};
 
 use crate::settings::Settings;

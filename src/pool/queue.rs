@@ -75,7 +75,7 @@ impl Waiter {
             let usable =
                 if let SlotChoice::Slot(_) = self.wanted { self.wanted } else { SlotChoice::Any };
             let soon = pool.candidates(usable).filter(|index| !pool.slots[*index].is_busy());
-            if let Some(limit) = limit.filter(|_| self.ticket.may_be_refused)
+            if let Some(limit) = limit.filter(|_| self.ticket.may_be_refused())
                 && self.granted().is_none()
                 && pool.queued() > limit.saturating_add(soon.count())
             {

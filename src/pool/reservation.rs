@@ -99,7 +99,7 @@ mod without_blocking {
                 late.withdraw();
                 late.wake();
             };
-            let _deadline = ticket.deadline.map(|time| Alarm::set(time, give_up)).transpose()?;
+            let _deadline = ticket.end().map(|time| Alarm::set(time, give_up)).transpose()?;
             poll_fn(|context| {
                 lock(&waiter.waker).clone_from(context.waker());
                 ticket.check_in_queue(&*waiter.owner)?;

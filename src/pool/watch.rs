@@ -11,7 +11,7 @@ use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::host::Control;
 use sandgate_core::os::lock;
 
-use super::{PoolOwner, Slot, out_of_time, watchdog};
+use super::{Moment, PoolOwner, Slot, out_of_time, watchdog};
 use crate::settings::Settings;
 
 /// Set in [`Watch::call`] once the call has been stopped.
@@ -37,9 +37,8 @@ pub struct Watch {
     /// Whether the running call has a timeout, from which callbacks are taken off.
     is_timed: AtomicBool,
     nanoseconds_in_callbacks: AtomicU64,
-    /// When the running call must end, in nanoseconds from `made`.
+    /// The [`Moment`] at which the running call must end.
     deadline: AtomicU64,
-    made: Instant,
     /// The bytes that the guest had left below its memory limit at the last sample.
     pub(super) headroom: AtomicUsize,
     /// Empty for the watch of a caller that has no slot.
@@ -89,7 +88,6 @@ impl Watch {
             is_timed,
             nanoseconds_in_callbacks,
             deadline: u64::MAX.into(),
-            made: Instant::now(),
             headroom: 0.into(),
             slot,
             state,
@@ -119,8 +117,8 @@ impl Watch {
     }
 
     #[inline]
-    pub fn begin(&self, call: u64, deadline: Option<Instant>, settings: &Settings) -> Outcome<()> {
-        self.deadline.store(deadline.map_or(u64::MAX, |deadline| self.clock(deadline)), Relaxed);
+    pub fn begin(&self, call: u64, deadline: Moment, settings: &Settings) -> Outcome<()> {
+        self.deadline.store(deadline.0, Relaxed);
         self.is_timed.store(settings.timeout.is_some(), Relaxed);
         self.nanoseconds_in_callbacks.store(0, Relaxed);
         self.was_used.store(true, Relaxed);
@@ -128,11 +126,6 @@ impl Watch {
         self.call.fetch_or(call, SeqCst);
         let is_seen_to = self.is_ticked.load(SeqCst) || !settings.has_limits();
         if is_seen_to { Ok(()) } else { self.ask_for_ticks(settings) }
-    }
-
-    #[inline]
-    fn clock(&self, time: Instant) -> u64 {
-        time.saturating_duration_since(self.made).as_nanos().try_into().unwrap_or(u64::MAX)
     }
 
     #[cold]
@@ -288,7 +281,7 @@ impl Watch {
                 FaultKind::Timeout,
                 format!("no answer within the timeout of {timeout:?}"),
             )),
-            _ if is_running && self.clock(now) >= self.deadline.load(Relaxed) => {
+            _ if is_running && Moment::of(Some(now)).0 >= self.deadline.load(Relaxed) => {
                 Some(out_of_time(settings))
             }
             _ => {

@@ -172,13 +172,6 @@ impl Settings {
         }
     }
 
-    /// When a call that begins now must be over.
-    #[inline]
-    pub fn end_of_call_from_now(&self) -> Option<Instant> {
-        let deadline = self.deadline.and_then(|deadline| Instant::now().checked_add(deadline));
-        deadline.into_iter().chain(self.expires).min()
-    }
-
     /// Whether calls need the watchdog.
     #[inline]
     pub fn has_limits(&self) -> bool {
