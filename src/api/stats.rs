@@ -28,7 +28,8 @@ pub struct Stats {
     /// Callers that wait now.
     pub queued: usize,
     /// The most bytes that any one guest has been seen to use. Guests are measured only under a
-    /// [`memory_limit`](crate::Sandbox::memory_limit), so this is `None` without one.
+    /// [`memory_limit`](crate::Sandbox::memory_limit), so this is `None` without one. It
+    /// comes from samples, which can miss a brief peak, and under `mpk` the last eighth of a rise.
     pub peak_memory: Option<usize>,
     faults_by_kind: FaultCounts,
 }

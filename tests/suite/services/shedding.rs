@@ -65,10 +65,10 @@ both_backends!(
         assert_eq!(builder().build().stats().peak_memory, None);
         let sandbox = builder().memory_limit(1 << 30).build();
         let hoard = |bytes: usize| std::mem::forget(std::hint::black_box(vec![1u8; bytes]));
-        for bytes in [16 << 20, 12 << 20] {
+        for bytes in [32 << 20, 16 << 20] {
             sandbox.session().unwrap().call(hoard, bytes).unwrap();
         }
         let peak = sandbox.stats().peak_memory.unwrap();
-        assert!((16 << 20..28 << 20).contains(&peak), "{peak}");
+        assert!((26 << 20..44 << 20).contains(&peak), "{peak}");
     }
 );

@@ -2,7 +2,8 @@
 //! the pages that its snapshot holds for it.
 //!
 //! A measurement opens no file and takes none of the guest's locks. Memory grows by page faults, so
-//! the pages are counted again only when the process has had enough of those to pass the limit.
+//! the pages are counted again only when the process has had enough of those to pass the limit,
+//! or to make the last count misleading.
 
 mod chunks;
 mod totals;
@@ -145,8 +146,18 @@ impl MemoryMeter {
         }
         self.counted.store(used, SeqCst);
         let room = self.limit.min(SPAN).saturating_sub(used);
-        self.safe_until.store(faults + room / most_for_a_fault, SeqCst);
+        let wait = (room / most_for_a_fault).min(self.faults_worth_a_count(used));
+        self.safe_until.store(faults + wait, SeqCst);
         Ok(used)
+    }
+
+    /// The figure is also the sandbox's peak, so it is renewed once the faults outweigh a count.
+    fn faults_worth_a_count(&self, used: usize) -> usize {
+        match self.source {
+            MeterSource::PageMap(_) => (used / 8 / PAGE).max(4 * self.accessible.len()).max(512),
+            // That reads about the whole host.
+            MeterSource::Totals(_) => usize::MAX,
+        }
     }
 
     /// `None` if another thread is counting, and will act on what it finds.
