@@ -17,6 +17,7 @@
 //! |---|---|
 //! | `SANDGATE_REQUIRE_MPK=1` | a machine without `mpk` fails those tests instead of skipping them |
 //! | `SANDGATE_TEST_DIVISOR=n` | divides the counts and sizes of heavy tests, for emulators |
+//! | `SANDGATE_TEST_CROWDED=1` | lengthens the deadlines that tests wait for, where far more run at once than there are CPUs |
 
 mod child;
 mod container;

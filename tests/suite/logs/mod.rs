@@ -16,7 +16,7 @@ use tracing_subscriber::layer::{Context, Identity, Layer, SubscriberExt};
 use tracing_subscriber::registry::{LookupSpan, Registry};
 
 /// Long enough that a busy machine has logged what it should by then.
-const TIMEOUT: Duration = Duration::from_millis(1500);
+const TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Debug)]
 struct Seen {

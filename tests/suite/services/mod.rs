@@ -35,7 +35,12 @@ const FOR_EVER: Duration = Duration::from_secs(3600);
 
 /// A limit that a test waits for, within which a guest that is ready serves a short call.
 fn short() -> Duration {
-    Duration::from_millis(if scaled(100) == 100 { 500 } else { 3000 })
+    let is_crowded = std::env::var_os("SANDGATE_TEST_CROWDED").is_some();
+    Duration::from_secs(match scaled(100) {
+        _ if is_crowded => 6,
+        100 => 1,
+        _ => 3,
+    })
 }
 
 /// A fresh guest answers 1.

@@ -70,7 +70,7 @@ both_backends!(
             add(amount)
         };
         assert_eq!(SB.snapshot(slowly_add, 100).unwrap(), 100);
-        assert_eq!(kind_of(SB.call(slowly_add, 1)), FaultKind::Timeout);
+        assert_eq!(kind_of(SB.call(thread::sleep, Duration::MAX)), FaultKind::Timeout);
         SB.shutdown();
         assert_eq!(SB.call(add, 1).unwrap(), 101);
     }

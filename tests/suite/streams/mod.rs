@@ -15,7 +15,7 @@ use sandgate::{Callback, ReadSeek};
 use crate::harness::*;
 
 /// Long enough that a busy machine does not use it up.
-const TIMEOUT: Duration = Duration::from_millis(1500);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Bytes in which a shift or a gap shows.
 fn pattern(len: usize) -> Vec<u8> {
