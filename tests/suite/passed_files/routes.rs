@@ -1,6 +1,8 @@
 //! Descriptors and directories on the other ways that a call can take.
 
-use std::io::{Read, Write};
+#[cfg(feature = "async")]
+use std::io::Read;
+use std::io::Write;
 use std::os::fd::OwnedFd;
 
 use sandgate::Dir;
