@@ -56,10 +56,29 @@ add_python_library() {
     add_libraries_of /$python/lib-dynload/*.so
 }
 
+# run_machine KERNEL CPU: boots the initrd once.
+run_machine() {
+    # When the kernel patches its own code, this QEMU may let another processor run a stale int3, which
+    # is fatal. So the others wait for init, and the kernel never patches in a change of clocks.
+    local options="maxcpus=1 noreplace-smp tsc=reliable"
+    options+=" console=ttyS0 loglevel=1 oops=panic panic=-1 mitigations=off ${boot_options:-}"
+    # shellcheck disable=SC2086 # several words
+    timeout --foreground 900 qemu-system-x86_64 -accel tcg -cpu "$2" ${processors:--smp 2} -m 4G \
+        -nodefaults -nic none -display none -serial stdio -no-reboot \
+        -kernel "$1" -initrd "$scratch/initrd" -append "$options" </dev/null |
+        sed -u 's/\r//' | tee "$scratch/console"
+}
+
+# Whether the kernel died of such an int3 before the commands began. Nothing else earns another boot.
+boot_met_stale_int3() {
+    grep -q ' int3: 0000 \[#' "$scratch/console" && ! grep -q 'CPUs with protection keys' "$scratch/console"
+}
+
 # emulate KERNEL_PACKAGE CPU COMMANDS: boots $root and runs the shell commands, which must succeed.
-# What the machine prints is also left in $scratch/console.
+# What the machine prints is also left in $scratch/console. The commands in $first run while there is
+# still one processor, as any should that make the kernel patch itself.
 emulate() {
-    local kernel
+    local kernel boot
     kernel=$(kernel_of "$1")
     cat >"$root/init" <<EOF
 #!/bin/busybox sh
@@ -72,6 +91,10 @@ ln -s /proc/self/fd /dev/fd
 ln -s /proc/self/fd/2 /dev/stderr
 mount -t tmpfs tmpfs /tmp
 ip link set lo up
+${first:-}
+for switch in /sys/devices/system/cpu/cpu[1-9]*/online; do
+    [ ! -e \$switch ] || echo 1 >\$switch || poweroff -f
+done
 echo "Linux \$(uname -r), CPUs with protection keys: \$(grep -cw ospke /proc/cpuinfo)"
 $3
 echo "the commands exited with \$?"
@@ -80,11 +103,10 @@ EOF
     chmod +x "$root/init"
     (cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$scratch/initrd"
 
-    # shellcheck disable=SC2086 # several words
-    timeout --foreground 900 qemu-system-x86_64 -accel tcg -cpu "$2" ${processors:--smp 2} -m 4G \
-        -nodefaults -nic none -display none -serial stdio -no-reboot \
-        -kernel "$kernel" -initrd "$scratch/initrd" \
-        -append "console=ttyS0 loglevel=1 oops=panic panic=-1 mitigations=off ${boot_options:-}" </dev/null |
-        sed -u 's/\r//' | tee "$scratch/console"
+    for boot in 1 2 3; do
+        [ $boot -eq 1 ] || step "QEMU crashed the kernel before the commands began: boot $boot of 3"
+        run_machine "$kernel" "$2"
+        boot_met_stale_int3 || break
+    done
     grep -q '^the commands exited with 0$' "$scratch/console" || fail "the run under QEMU failed"
 }
