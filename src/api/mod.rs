@@ -16,6 +16,8 @@ mod stream;
 mod descriptors;
 mod dir;
 mod handle;
+#[allow(unsafe_code)] // turns the host's offset back into a function
+mod handle_call;
 #[allow(unsafe_code)] // views memory that guests share
 mod shared;
 

@@ -28,6 +28,7 @@ mod guest_signals;
 mod guest_locks;
 mod guest_threads;
 mod guest_variables;
+mod handle_calls;
 mod handles;
 mod hardening;
 mod host_filters;
