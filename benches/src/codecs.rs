@@ -1,15 +1,18 @@
 //! The codecs that are compared, alone and inside sandgate's adapters.
 
 use std::io::Write;
+use std::time::Duration;
 
 use abomonation::Abomonation;
 use rkyv::rancor;
 use sandgate::__private::{Configured, Loopback};
-use sandgate::{Codec, CodecError};
+use sandgate::{Codec, CodecError, Format};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_fast::{Budget, MAX_DEPTH};
 
-pub const NAMES: [&str; 6] = ["fast", "bincode", "abomonation", "postcard", "bitcode", "rkyv"];
+pub const NAMES: [&str; 7] =
+    ["fast", "bincode", "abomonation", "cbor", "postcard", "bitcode", "rkyv"];
 
 /// The rivals of `fast` that go through serde.
 pub const SERDE_RIVALS: [&str; 3] = ["bincode", "postcard", "bitcode"];
@@ -77,7 +80,7 @@ where
 }
 
 /// For each of `NAMES`: encodes into the empty buffer, and decodes into an owned value.
-pub fn alone<T: Payload>() -> [fn(&T, &mut Vec<u8>) -> T; 6] {
+pub fn alone<T: Payload>() -> [fn(&T, &mut Vec<u8>) -> T; 7] {
     [
         |value, buffer| {
             serde_fast::encode(value, buffer).expect("serde-fast encodes the payload");
@@ -97,6 +100,12 @@ pub fn alone<T: Payload>() -> [fn(&T, &mut Vec<u8>) -> T; 6] {
             abomonation::encode(value, buffer).expect("a vector takes any bytes");
             abomonation::decode::<T>(buffer).expect("abomonation decodes what it encoded").0.clone()
         },
+        // Its limits are part of it, so only the mailbox is left out.
+        |value, buffer| {
+            serde_fast::cbor::encode(value, buffer, MAX_DEPTH).expect("CBOR encodes the payload");
+            serde_fast::cbor::decode(buffer, &mut Budget::new(64 << 20), Duration::default)
+                .expect("CBOR decodes what it encoded")
+        },
         |value, buffer| {
             Postcard::encode(value, &mut *buffer).expect("postcard encodes the payload");
             Postcard::decode(buffer).expect("postcard decodes what it encoded")
@@ -114,17 +123,23 @@ pub fn alone<T: Payload>() -> [fn(&T, &mut Vec<u8>) -> T; 6] {
 }
 
 /// For each of `NAMES` but the last: the same through a mailbox, with all that sandgate adds.
-pub fn adapted<T: Payload>() -> [impl Fn(&T) -> T; 5] {
-    let passes: [fn(&Loopback, &T) -> _; 5] = [
+pub fn adapted<T: Payload>() -> [impl Fn(&T) -> T; 6] {
+    let passes: [fn(&Loopback, &T) -> _; 6] = [
         Loopback::pass::<Configured, T>,
         Loopback::pass::<Configured, T>,
         Loopback::pass::<sandgate::Abomonation, T>,
+        Loopback::pass::<Configured, T>,
         Loopback::pass::<Postcard, T>,
         Loopback::pass::<Bitcode, T>,
     ];
     std::array::from_fn(|index| {
-        let (pass, is_bincode) = (passes[index], NAMES[index] == "bincode");
-        let mailbox = Loopback::new(64 << 20, is_bincode).expect("there is room for a mailbox");
+        let format = match NAMES[index] {
+            "bincode" => Format::Bincode,
+            "cbor" => Format::Cbor,
+            _ => Format::Fast,
+        };
+        let pass = passes[index];
+        let mailbox = Loopback::new(64 << 20, format).expect("there is room for a mailbox");
         move |value: &T| pass(&mailbox, value).expect("the adapter carries the payload")
     })
 }

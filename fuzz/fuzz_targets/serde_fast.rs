@@ -1,8 +1,10 @@
-//! Decodes arbitrary bytes as a type that uses all of serde's data model.
+//! Decodes arbitrary bytes as a type that uses all of serde's data model, in both formats.
 #![no_main]
 
 #[path = "../../serde-fast/tests/format/model.rs"]
 mod model;
+#[path = "serde_fast/cbor.rs"]
+mod cbor;
 
 use std::mem::MaybeUninit;
 use std::sync::LazyLock;
@@ -41,6 +43,7 @@ unsafe impl Source for Message<'_> {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    cbor::check(bytes);
     let decoded = serde_fast::decode::<Value, _>(&mut Message(bytes), &mut Budget::new(1 << 16));
     let Ok(value) = decoded else { return };
     // Decoding again validates every string, `bool` and `char` that the first pass let through.
@@ -48,9 +51,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert_eq!(to_vec(&from_slice::<Value>(&first).unwrap()).unwrap(), first);
 });
 
-/// One encoding of each variant. Tags and headers hold hashes, which mutation would rarely find.
-static SAMPLES: LazyLock<Vec<Vec<u8>>> =
-    LazyLock::new(|| model::samples().iter().map(|sample| to_vec(sample).unwrap()).collect());
+/// One encoding of each variant. Tags and headers hold hashes or names, which mutation would rarely find.
+static SAMPLES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
+    let samples = model::samples();
+    samples.iter().map(|sample| to_vec(sample).unwrap()).chain(cbor::samples()).collect()
+});
 
 libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
     let seed = seed as usize;

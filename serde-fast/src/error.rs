@@ -175,7 +175,8 @@ impl Display for Feature {
         };
         write!(
             formatter,
-            "this codec cannot carry {feature}: use a self-describing codec such as CBOR"
+            "this codec cannot carry {feature}: use a self-describing codec such as CBOR \
+             (in sandgate, `.codec(Format::Cbor)`, with the feature `cbor`)"
         )
     }
 }

@@ -21,6 +21,9 @@ mod recognize;
 mod ser;
 mod de;
 pub mod guard;
+#[cfg(feature = "cbor")]
+#[doc(hidden)]
+pub mod cbor;
 
 use serde::{Serialize, de::DeserializeOwned};
 

@@ -65,9 +65,27 @@ impl Nesting {
     #[cold]
     #[inline(never)]
     pub(crate) fn on_new_stack<R>(self, work: impl FnOnce(Self) -> R) -> Result<R, Error> {
+        self.on_stack_with(stack::USABLE, work)
+    }
+
+    /// The same, with room for `levels` that are entered without a check of the stack.
+    #[cfg(feature = "cbor")]
+    #[inline(never)]
+    pub(crate) fn on_stack_for<R>(
+        self,
+        levels: usize,
+        work: impl FnOnce(Self) -> R,
+    ) -> Result<R, Error> {
+        // The whole stack is four times that.
+        const USABLE_PER_LEVEL: usize = 16 << 10;
+        self.on_stack_with(stack::USABLE.max(levels.min(LEVELS) * USABLE_PER_LEVEL), work)
+    }
+
+    #[inline]
+    fn on_stack_with<R>(self, usable: usize, work: impl FnOnce(Self) -> R) -> Result<R, Error> {
         let (mut work, mut result) = (Some(work), None);
-        stack::on_new_stack(&mut || {
-            let nesting = Self::from_here(stack::USABLE, self.0 & LEVELS);
+        stack::on_new_stack(usable, &mut || {
+            let nesting = Self::from_here(usable, self.0 & LEVELS);
             result = work.take().map(|work| work(nesting));
         })?;
         Ok(result.expect("the work has run"))

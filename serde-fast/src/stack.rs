@@ -18,21 +18,24 @@ mod imp {
     pub(crate) const CAN_SWITCH: bool = true;
 
     /// The rest is for a user's own `Serialize` or `Deserialize`, which may expect a main thread's room.
-    const SIZE: usize = 4 * super::USABLE;
+    const SIZE_PER_USABLE_BYTE: usize = 4;
 
     thread_local! {
         /// Siblings at the depth of a switch would otherwise map a stack each.
         static SPARE: Cell<Option<DefaultStack>> = const { Cell::new(None) };
     }
 
-    pub(crate) fn on_new_stack(work: &mut dyn FnMut()) -> Result<(), Error> {
-        let spare = SPARE.try_with(Cell::take).ok().flatten();
+    pub(crate) fn on_new_stack(usable: usize, work: &mut dyn FnMut()) -> Result<(), Error> {
+        let is_usual = usable == super::USABLE;
+        let spare = SPARE.try_with(|spare| is_usual.then(|| spare.take())?).ok().flatten();
         let mut stack = spare
-            .map_or_else(|| DefaultStack::new(SIZE), Ok)
+            .map_or_else(|| DefaultStack::new(usable * SIZE_PER_USABLE_BYTE), Ok)
             .map_err(|_| Error::too_large("there is no memory for the stack of a nested value"))?;
         corosensei::on_stack(&mut stack, work);
-        // A thread that is ending keeps none.
-        let _ = SPARE.try_with(|spare| spare.set(Some(stack)));
+        if is_usual {
+            // A thread that is ending keeps none.
+            let _ = SPARE.try_with(|spare| spare.set(Some(stack)));
+        }
         Ok(())
     }
 }
@@ -41,7 +44,7 @@ mod imp {
 mod imp {
     pub(crate) const CAN_SWITCH: bool = false;
 
-    pub(crate) fn on_new_stack(_: &mut dyn FnMut()) -> Result<(), super::Error> {
+    pub(crate) fn on_new_stack(_: usize, _: &mut dyn FnMut()) -> Result<(), super::Error> {
         Err(super::Error::too_large("this target cannot switch stacks"))
     }
 }

@@ -115,7 +115,7 @@ impl<C: CodecFor<A> + CodecFor<R>, A, R> Argument<C, BuiltIn> for Val<Callback<'
 
     #[inline]
     fn receive(receiver: &mut Receiver<'_>) -> Result<Self::Held, Error> {
-        Ok((receiver.grant(GrantKind::Callback)?.id, receiver.flags & CallFlags::BINCODE))
+        Ok((receiver.grant(GrantKind::Callback)?.id, receiver.flags & CallFlags::CODEC))
     }
 
     #[inline]

@@ -11,7 +11,8 @@ use crate::guest::entries::{PointerTypes, function_pointer};
 use crate::guest::locate::is_inside;
 use crate::host::{self, Function, Sandbox};
 use crate::settings::Backend;
-use crate::values::{CallerOf, Val};
+use crate::settings::environment::codec_flag;
+use crate::values::{CallerOf, Val, codec};
 
 /// Calls, and the life of the guests.
 impl Sandbox {
@@ -104,9 +105,8 @@ impl Sandbox {
             let text = "a session cannot change its sandbox's guests; call this on the sandbox";
             return Err(Cause::new(FaultKind::Denied, text));
         }
-        let mut request = serde_fast::to_vec(&host::offset_of(function)?)?;
-        serde_fast::encode_to_depth(args, &mut request, self.settings.max_depth)?;
-        Ok(request)
+        let (offset, flags) = (host::offset_of(function)?, codec_flag(&self.settings)?);
+        Ok(codec::kept_request(offset, args, flags, self.settings.max_depth)?)
     }
 
     /// Starts all instances and spares now, so that no call has to.

@@ -38,7 +38,11 @@ fn describe(runtime: &Runtime, active: &ActiveBackend) -> Vec<String> {
     lines.extend(active.backend.report());
     lines.push(format!(
         "codec: {}",
-        if active.flags.contains(CallFlags::BINCODE) { "bincode" } else { "fast" }
+        match active.flags & CallFlags::CODEC {
+            CallFlags::BINCODE => "bincode",
+            CallFlags::CBOR => "cbor",
+            _ => "fast",
+        }
     ));
     lines.push(format!(
         "limits: timeout {}; memory {}; stack {} bytes; message {} bytes; instances {}{}; spares {}; depth {}",

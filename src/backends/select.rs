@@ -10,9 +10,7 @@ use sandgate_core::os::{image, mapping};
 use sandgate_core::policy::{Policy, environment};
 use sandgate_core::protocol::{CallFlags, GuestConfig};
 
-use crate::settings::environment::{
-    bincode_by_default, codec_flag, unavailable, unknown, variable,
-};
+use crate::settings::environment::{codec_flag, default_codec, unavailable, unknown, variable};
 use crate::settings::{
     Backend, HostMemory, LARGEST_STACK, SMALLEST_STACK, Settings, Start, Threat, Transport,
 };
@@ -46,7 +44,7 @@ pub fn config(settings: &Settings, identity: u64, refusals: &Arc<RefusalLog>) ->
         memory_limit: settings.memory_limit,
         backtraces: std::env::var_os("RUST_BACKTRACE").is_some_and(|value| value != "0"),
         // A bad value is reported by the sandbox that it would apply to.
-        bincode_by_default: bincode_by_default().unwrap_or(false),
+        default_codec: default_codec().unwrap_or_default().bits(),
         forwards_logs: settings.forwards_logs,
     };
     let stack_size = settings.stack_size.next_multiple_of(mapping::page_size());

@@ -15,6 +15,7 @@ use crate::backends::RunningGuest;
 use crate::guest::entries::function_pointer;
 use crate::pool::{Ticket, Watch};
 use crate::settings::Threat;
+use crate::values::codec::{kept_codec, kept_request};
 use crate::values::{Caller, Grant, Receiver, Sender, Visitor};
 
 /// Runs a call on an instance of `named`, or of the session or sandbox that its handles lead to.
@@ -92,7 +93,7 @@ pub fn call_on<K: Caller>(
     let guest = lease.ready_guest(outer)?;
     // Even a request that is never posted leaves its bytes in the mailbox.
     guest.calls += 1;
-    let flags = if K::IS_DIRECT { guest.flags } else { guest.flags & CallFlags::BINCODE };
+    let flags = if K::IS_DIRECT { guest.flags } else { guest.flags & CallFlags::CODEC };
     let is_watched = outer.is_some() || guest.has_limits;
     let slot = lease.slot();
     let number = slot.calls.load(Relaxed) + 1;
@@ -117,8 +118,8 @@ pub fn call_on<K: Caller>(
     Ok(output)
 }
 
-/// Runs a call of the host's own, which has no result and is not counted. `request` is encoded by
-/// serde-fast, whatever the sandbox's codec. If it fails, the guest is discarded.
+/// Runs a call of the host's own, which has no result and is not counted. `request` is in the
+/// [`kept_codec`]. If it fails, the guest is discarded.
 pub fn maintenance_call(
     lease: &mut Lease,
     outer: Option<&Watch>,
@@ -137,7 +138,7 @@ pub fn empty_call(lease: &mut Lease) -> Outcome<()> {
     fn nothing((): ()) {}
     let address = nothing as fn(()) as usize;
     let function = Function::new(FunctionName::Pointer(address), function_pointer::<(), ()>);
-    let request = serde_fast::to_vec(&(offset_of(address)?, ()))?;
+    let request = kept_request(offset_of(address)?, &(), lease.guest().flags, 0)?;
     encoded_call(lease, None, &function, &request, |_| Ok(()))
 }
 
@@ -149,7 +150,8 @@ pub fn encoded_call<R>(
     request: &[u8],
     read: fn(&mut Receiver<'_>) -> Outcome<R>,
 ) -> Outcome<R> {
-    let (flags, is_watched) = (CallFlags::empty(), outer.is_some() || lease.guest().has_limits);
+    let flags = kept_codec(lease.guest().flags);
+    let is_watched = outer.is_some() || lease.guest().has_limits;
     let caller = &mut Encoded { request, read };
     lease.must_discard = true;
     let done = offset_of(function.entry as usize).and_then(|entry| {

@@ -16,7 +16,6 @@ struct SetupCall {
     /// Later ones have higher numbers.
     number: u64,
     function: Function,
-    /// Encoded by serde-fast, whatever the sandbox's codec.
     request: Vec<u8>,
     next: OnceBox<SetupCall>,
 }

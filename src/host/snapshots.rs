@@ -27,7 +27,6 @@ struct SnapshotCall {
     /// Never 0, and no other has it.
     number: u64,
     function: Function,
-    /// Encoded by serde-fast, whatever the sandbox's codec.
     request: Vec<u8>,
     /// Takes the reply of a later run.
     check: fn(&mut Receiver<'_>) -> Outcome<()>,
@@ -268,7 +267,7 @@ fn is_err<R: Serialize>(result: &R) -> Outcome<bool> {
         return Ok(false);
     }
     let mut encoded = Vec::new();
-    // It has been decoded within the sandbox's limit.
-    serde_fast::encode_to_depth(result, &mut encoded, u32::MAX as usize)?;
+    // Only the variant matters, so what serde-fast cannot carry inside it does not.
+    let _ = serde_fast::encode_to_depth(result, &mut encoded, u32::MAX as usize);
     Ok(encoded.starts_with(&serde_fast::to_vec(&Err::<(), ()>(()))?))
 }

@@ -29,25 +29,38 @@ pub fn unknown(name: &str, value: &str, known: &str) -> Box<Cause> {
     unavailable(format!("{name} is \"{}\"; set it to {known}", printable(value.as_bytes(), 64)))
 }
 
-pub fn bincode_by_default() -> Outcome<bool> {
+/// The flag for sandboxes that name no codec.
+pub fn default_codec() -> Outcome<CallFlags> {
     // Read once, because sandboxes that call each other must agree on it.
     static VALUE: PerProcess<Option<String>> = PerProcess::new();
     match VALUE.get_or(|| variable("SANDGATE_CODEC")).as_deref() {
-        None | Some("fast") => Ok(false),
-        Some("bincode") if cfg!(feature = "bincode") => Ok(true),
-        Some("bincode") => Err(unavailable(
-            "SANDGATE_CODEC is bincode, but sandgate was built without its bincode feature",
-        )),
-        Some(other) => Err(unknown("SANDGATE_CODEC", other, "fast or bincode")),
+        None | Some("fast") => Ok(CallFlags::empty()),
+        Some("bincode") if cfg!(feature = "bincode") => Ok(CallFlags::BINCODE),
+        Some("cbor") if cfg!(feature = "cbor") => Ok(CallFlags::CBOR),
+        Some(name @ ("bincode" | "cbor")) => Err(unavailable(format!(
+            "SANDGATE_CODEC is {name}, but sandgate was built without its {name} feature"
+        ))),
+        Some(other) => Err(unknown("SANDGATE_CODEC", other, "fast, bincode or cbor")),
     }
 }
 
 /// The flag that says which codec a sandbox uses.
 pub fn codec_flag(settings: &Settings) -> Outcome<CallFlags> {
-    let is_bincode = match (settings.format, guest::config()) {
-        (Some(format), _) => format != Format::Fast,
-        (None, Some(config)) => config.bincode_by_default,
-        (None, None) => bincode_by_default()?,
-    };
-    Ok(if is_bincode { CallFlags::BINCODE } else { CallFlags::empty() })
+    match (settings.format, guest::config()) {
+        (Some(format), _) => Ok(format.flag()),
+        (None, Some(config)) => Ok(CallFlags::from_bits_retain(config.default_codec)),
+        (None, None) => default_codec(),
+    }
+}
+
+impl Format {
+    pub(crate) fn flag(self) -> CallFlags {
+        match self {
+            Self::Fast => CallFlags::empty(),
+            #[cfg(feature = "bincode")]
+            Self::Bincode => CallFlags::BINCODE,
+            #[cfg(feature = "cbor")]
+            Self::Cbor => CallFlags::CBOR,
+        }
+    }
 }

@@ -75,6 +75,24 @@ pub enum Format {
     /// bincode 2. Needs the feature `bincode`.
     #[cfg(feature = "bincode")]
     Bincode,
+    /// CBOR, which also carries `flatten`, untagged and internally tagged enums,
+    /// `skip_serializing_if` and `serde_json::Value`. Needs the feature `cbor`.
+    ///
+    /// ```
+    /// use sandgate::{Format, Sandbox, sandboxed};
+    /// use serde_json::{Value, json};
+    ///
+    /// static JSON: Sandbox = Sandbox::named("json").codec(Format::Cbor);
+    ///
+    /// #[sandboxed(in = JSON)]
+    /// fn wrap(value: Value) -> Value {
+    ///     json!({ "inside": value })
+    /// }
+    ///
+    /// assert_eq!(wrap(json!([1, null])), json!({ "inside": [1, null] }));
+    /// ```
+    #[cfg(feature = "cbor")]
+    Cbor,
 }
 
 /// How messages reach a worker process.

@@ -10,7 +10,7 @@ use serde_fast::{Budget, Error, Source};
 use super::{Grant, GrantKind, OwnedToken};
 
 /// Runs a rare step on a copy of a cursor, so that the original can live in registers.
-#[cfg(feature = "bincode")]
+#[cfg(any(feature = "bincode", feature = "cbor"))]
 #[inline(always)]
 pub fn on_a_copy<T, R>(cursor: &mut T, step: impl FnOnce(&mut T) -> R) -> R {
     const { assert!(!std::mem::needs_drop::<T>()) };

@@ -7,6 +7,7 @@ use serde_fast::Error;
 
 use super::codec::CodecFor;
 use super::{Receiver, Sender};
+use crate::settings::Format;
 
 /// A mailbox with no guest behind it.
 pub struct Loopback {
@@ -15,10 +16,9 @@ pub struct Loopback {
 }
 
 impl Loopback {
-    /// For messages of at most `limit` bytes, in a sandbox whose codec is bincode or `fast`.
-    pub fn new(limit: usize, is_bincode: bool) -> io::Result<Self> {
-        let flags = if is_bincode { CallFlags::BINCODE } else { CallFlags::empty() };
-        Ok(Self { mailbox: Mailbox::unshared(limit)?, flags })
+    /// For messages of at most `limit` bytes, in a sandbox whose codec is `format`.
+    pub fn new(limit: usize, format: Format) -> io::Result<Self> {
+        Ok(Self { mailbox: Mailbox::unshared(limit)?, flags: format.flag() })
     }
 
     /// Writes `value` as a reply, and reads it with all of the host's checks.

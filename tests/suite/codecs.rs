@@ -154,7 +154,7 @@ both_backends!(
         sandboxes!(SB);
         let fault = SB.warm_up().unwrap_err();
         assert_eq!(fault.kind(), FaultKind::Unavailable);
-        assert_mentions(fault, "fast or bincode");
+        assert_mentions(fault, "fast, bincode or cbor");
     }
 
     #[test]

@@ -56,6 +56,8 @@ const FORMATS: &[Format] = &[
     Format::Fast,
     #[cfg(feature = "bincode")]
     Format::Bincode,
+    #[cfg(feature = "cbor")]
+    Format::Cbor,
 ];
 
 fn on_small_stack(work: impl FnOnce() + Send) {

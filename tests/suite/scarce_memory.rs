@@ -110,6 +110,14 @@ both_backends!(
     }
 
     #[test]
+    #[cfg(feature = "cbor")]
+    fn cbor_fails_the_call_too() {
+        alone_with_one_arena!();
+        sandboxes!(SB.codec(Format::Cbor));
+        assert_collections_fail(&SB);
+    }
+
+    #[test]
     #[cfg(feature = "bincode")]
     fn other_codecs_fail_the_call_too() {
         alone_with_one_arena!();

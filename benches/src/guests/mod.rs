@@ -21,7 +21,7 @@ use bodies::Chore;
 /// The name of the contender that uses no sandbox.
 pub const DIRECT: &str = "direct";
 
-/// The codecs that sandgate has built in.
+/// The codecs that the sections on real libraries compare.
 pub const CODECS: [&str; 3] = *codecs::NAMES.first_chunk().unwrap();
 
 /// A function in one version for each of `CODECS`.
@@ -99,8 +99,8 @@ impl Route {
         match self {
             // It differs from `Hidden` only for slices.
             Self::Readable => Vec::new(),
-            Self::Hidden => [hidden::echoes(), hidden::other_echoes()].concat(),
-            Self::Process => [process::echoes(), process::other_echoes()].concat(),
+            Self::Hidden => [&hidden::echoes()[..], &hidden::other_echoes()].concat(),
+            Self::Process => [&process::echoes()[..], &process::other_echoes()].concat(),
             Self::IpcChannel => ipc_channel::echoes().into(),
         }
     }
@@ -133,7 +133,7 @@ pub fn shut_down() {
 pub struct Guest {
     /// Where a function runs unless its name or codec says otherwise.
     pub sandbox: &'static Sandbox,
-    all_sandboxes: [&'static Sandbox; 4],
+    all_sandboxes: [&'static Sandbox; 5],
     pub empty: fn(),
     pub increment: fn(i32) -> i32,
     pub read: fn(&u64) -> u64,
@@ -178,6 +178,7 @@ macro_rules! route {
 
             static PLAIN: Sandbox = $route.sandbox();
             static BINCODE: Sandbox = $route.sandbox().codec(Format::Bincode);
+            static CBOR: Sandbox = $route.sandbox().codec(Format::Cbor);
             static POOL: Sandbox = $route.sandbox().instances(POOL_SIZE);
             static IMAGES: Sandbox =
                 $route.sandbox().timeout(Duration::from_secs(60)).memory_limit(2 * GIB);
@@ -266,7 +267,12 @@ macro_rules! route {
             }
 
             #[allow(dead_code, reason = "as above")]
-            pub fn other_echoes<T: Payload>() -> [fn(&T) -> T; 3] {
+            pub fn other_echoes<T: Payload>() -> [fn(&T) -> T; 4] {
+                #[sandboxed(in = CBOR)]
+                fn cbor<T: Payload>(value: &T) -> T {
+                    value.clone()
+                }
+
                 #[sandboxed(in = PLAIN, codec = Postcard)]
                 fn postcard<T: Payload>(value: &T) -> T {
                     value.clone()
@@ -282,12 +288,12 @@ macro_rules! route {
                     T::unarchive(bytes).clone().archive(Vec::new())
                 }
 
-                [postcard, bitcode, |value| T::unarchive(&rkyv::<T>(&value.archive(Vec::new())))]
+                [cbor, postcard, bitcode, |value| T::unarchive(&rkyv::<T>(&value.archive(Vec::new())))]
             }
 
             pub static GUEST: Guest = Guest {
                 sandbox: &PLAIN,
-                all_sandboxes: [&PLAIN, &BINCODE, &POOL, &IMAGES],
+                all_sandboxes: [&PLAIN, &BINCODE, &CBOR, &POOL, &IMAGES],
                 empty,
                 increment,
                 read,

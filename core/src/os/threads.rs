@@ -11,13 +11,18 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use std::time::{Duration, Instant};
 use std::{env, io, ptr};
 
-use nix::time::{ClockId, ClockNanosleepFlags, clock_nanosleep};
+use nix::time::{ClockId, ClockNanosleepFlags, clock_gettime, clock_nanosleep};
 
 use super::cpus::unpinned;
 use super::signals::without_signals;
 
 /// As for std's threads.
 const USUAL_STACK: usize = 2 << 20;
+
+/// The processor time that this thread has used, or zero where a filter refuses to say.
+pub fn cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
+}
 
 /// Dropping it lets the thread run on.
 pub struct Thread {

@@ -15,8 +15,8 @@ pub struct GuestConfig {
     pub memory_limit: Option<usize>,
     /// Whether faults come with a backtrace.
     pub backtraces: bool,
-    /// Whether sandboxes that name no codec use bincode.
-    pub bincode_by_default: bool,
+    /// The bits of the [`CallFlags`](super::CallFlags) for sandboxes that name no codec.
+    pub default_codec: u16,
     /// Whether its log records and stderr become events of the host.
     pub forwards_logs: bool,
 }
@@ -33,7 +33,7 @@ impl ConfigWords {
             max_depth,
             memory_limit,
             backtraces,
-            bincode_by_default,
+            default_codec,
             forwards_logs,
         } = *config;
         let memory_limit = memory_limit.map_or(u64::MAX, |limit| limit as u64);
@@ -43,7 +43,7 @@ impl ConfigWords {
             max_depth as u64,
             memory_limit,
             backtraces.into(),
-            bincode_by_default.into(),
+            default_codec.into(),
             forwards_logs.into(),
         ];
         for (slot, word) in self.0.iter().zip(words) {
@@ -52,7 +52,7 @@ impl ConfigWords {
     }
 
     pub fn load(&self) -> GuestConfig {
-        let [identity, max_message, max_depth, memory_limit, backtraces, bincode, logs] =
+        let [identity, max_message, max_depth, memory_limit, backtraces, codec, logs] =
             self.0.each_ref().map(|word| word.load(Relaxed));
         GuestConfig {
             identity,
@@ -60,7 +60,7 @@ impl ConfigWords {
             max_depth: max_depth as usize,
             memory_limit: (memory_limit != u64::MAX).then_some(memory_limit as usize),
             backtraces: backtraces != 0,
-            bincode_by_default: bincode != 0,
+            default_codec: codec as u16,
             forwards_logs: logs != 0,
         }
     }

@@ -30,7 +30,14 @@ bitflags::bitflags! {
         const RUNS = 2;
         /// The sandbox's codec is bincode.
         const BINCODE = 4;
+        /// The sandbox's codec is CBOR.
+        const CBOR = 8;
     }
+}
+
+impl CallFlags {
+    /// Those that choose the codec. With none of them, it is serde-fast.
+    pub const CODEC: Self = Self::BINCODE.union(Self::CBOR);
 }
 
 /// A call's arguments, which start at offset 0.

@@ -71,7 +71,27 @@ pub fn with_outline<R>(
     outline: Vec<u8>,
     run: impl FnOnce() -> R,
 ) -> (R, Option<Error>) {
-    let scope = Scope::new(*budget, Outline::new(outline));
+    within(Scope::new(*budget, Outline::new(outline)), budget, run)
+}
+
+/// [`with_budget`], on a stack that has the room which `nesting` says.
+#[cfg(feature = "cbor")]
+pub(crate) fn with_nesting<R>(
+    budget: &mut Budget,
+    nesting: crate::nesting::Nesting,
+    run: impl FnOnce() -> R,
+) -> (R, Option<Error>) {
+    within(Scope { nesting, ..Scope::new(*budget, Outline::default()) }, budget, run)
+}
+
+/// Spends `bytes` of the current budget, for memory that no wrapper sees.
+#[cfg(feature = "cbor")]
+pub(crate) fn charge<E: serde::de::Error>(bytes: usize) -> Result<(), E> {
+    Scope::with_current(|scope| scope.charge(|budget| budget.charge(bytes)))
+}
+
+#[inline]
+fn within<R>(scope: Scope, budget: &mut Budget, run: impl FnOnce() -> R) -> (R, Option<Error>) {
     let result = scope.enter(run);
     *budget = scope.budget.into_inner();
     (result, scope.refusal.into_inner())

@@ -23,21 +23,35 @@ pub(crate) use self::vectors::{ReadVec, read_if_vec, slice_elements};
 /// Whether `visitor` is the id of the private visitor that `T` hands to a deserializer.
 #[inline]
 fn is_visitor_of<T: DeserializeOwned>(visitor: TypeId) -> bool {
-    matches!(T::deserialize(Probe), Err(Probed(Some(id))) if id == visitor)
+    matches!(T::deserialize(Probe), Err(Probed(Some((id, _)))) if id == visitor)
 }
 
-/// A deserializer that fails at once, with the id of the visitor that it was given.
+/// Whether `T` is the private type in which serde puts a value aside, to read it later.
+#[cfg(feature = "cbor")]
+#[inline]
+pub(crate) fn is_serdes_buffer<T>() -> bool {
+    use serde::Deserialize;
+
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Buffered {
+        Unit,
+    }
+    matches!(Buffered::deserialize(Probe), Err(Probed(Some((_, id)))) if id == typeid::of::<T>())
+}
+
+/// A deserializer that fails at once, with the ids of the visitor that it was given and of its value.
 struct Probe;
 
 #[derive(Debug)]
-struct Probed(Option<TypeId>);
+struct Probed(Option<(TypeId, TypeId)>);
 
 impl<'de> de::Deserializer<'de> for Probe {
     type Error = Probed;
 
     #[inline]
     fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Probed> {
-        Err(Probed(Some(typeid::of::<V>())))
+        Err(Probed(Some((typeid::of::<V>(), typeid::of::<V::Value>()))))
     }
 
     serde::forward_to_deserialize_any! {

@@ -1,6 +1,7 @@
 //! The format, seen through its public interface.
 
 mod aliases;
+mod cbor;
 mod guard;
 mod limits;
 mod model;

@@ -5,9 +5,12 @@
 mod abomonation;
 #[cfg(feature = "bincode")]
 mod bincode;
+#[cfg(feature = "cbor")]
+mod cbor;
 
 use std::marker::PhantomData;
 
+use sandgate_core::protocol::CallFlags;
 use sandgate_core::protocol::cursor::Appender;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -22,6 +25,8 @@ use crate::values::{Receiver, Sender};
 pub type CodecError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A serde format for a function's arguments and result: `#[sandboxed(codec = MyCodec)]`.
+///
+/// For CBOR, prefer the built-in `Format::Cbor`: ciborium, as below, turns `Some(None)` into `None`.
 ///
 /// It works the same on every backend. sandgate bounds what a message may decode to, in size and
 /// in depth. If the format writes no names, sandgate matches variants by name itself, and refuses
@@ -50,7 +55,7 @@ pub type CodecError = Box<dyn std::error::Error + Send + Sync>;
 ///
 /// assert_eq!(wrap(1.into()).to_string(), "[1]");
 ///
-/// // The built-in codecs are not self-describing, and say so.
+/// // The default codec is not self-describing, and says so.
 /// let fault = sandgate::default_sandbox!().call(drop, serde_json::json!([1])).unwrap_err();
 /// assert_eq!(fault.kind(), sandgate::FaultKind::Encode);
 /// assert!(fault.to_string().contains("self-describing"));
@@ -98,6 +103,11 @@ impl<T: Serialize + DeserializeOwned> CodecFor<T> for Configured {
             return super::cursors::on_a_copy(sender, |sender| bincode::put(value, sender));
         }
         let max_depth = sender.writer.max_depth();
+        #[cfg(feature = "cbor")]
+        if cbor::applies::<T>(sender.flags) {
+            let put = |sender: &mut Sender<'_>| cbor::put(value, &mut sender.writer, max_depth);
+            return super::cursors::on_a_copy(sender, put);
+        }
         serde_fast::encode_to_depth(value, &mut sender.writer, max_depth)
     }
 
@@ -107,8 +117,44 @@ impl<T: Serialize + DeserializeOwned> CodecFor<T> for Configured {
         if bincode::applies::<T>(receiver.flags) {
             return super::cursors::on_a_copy(receiver, <bincode::Bincode as CodecFor<T>>::read);
         }
+        #[cfg(feature = "cbor")]
+        if cbor::applies::<T>(receiver.flags) {
+            return super::cursors::on_a_copy(receiver, cbor::take);
+        }
         serde_fast::decode(&mut receiver.reader, &mut receiver.budget)
     }
+}
+
+/// The codec of a call that is kept to be run again, in a sandbox with these `flags`. That is
+/// serde-fast, except where its types may need more.
+pub fn kept_codec(flags: CallFlags) -> CallFlags {
+    flags & CallFlags::CBOR
+}
+
+/// The request for such a call, of the function at `offset`.
+pub fn kept_request(
+    offset: usize,
+    args: &impl Serialize,
+    flags: CallFlags,
+    max_depth: usize,
+) -> Result<Vec<u8>, Error> {
+    let mut request = Vec::new();
+    put_kept(&offset, &mut request, flags, max_depth)?;
+    put_kept(args, &mut request, flags, max_depth).map(|()| request)
+}
+
+#[cfg_attr(not(feature = "cbor"), expect(unused_variables))]
+fn put_kept<T: Serialize>(
+    value: &T,
+    request: &mut Vec<u8>,
+    flags: CallFlags,
+    max_depth: usize,
+) -> Result<(), Error> {
+    #[cfg(feature = "cbor")]
+    if cbor::applies::<T>(flags) {
+        return cbor::put(value, request, max_depth);
+    }
+    serde_fast::encode_to_depth(value, request, max_depth)
 }
 
 /// A codec that a function names.

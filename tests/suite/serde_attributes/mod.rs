@@ -115,6 +115,18 @@ impl sandgate::Codec for Positional {
     }
 }
 
+#[cfg(feature = "cbor")]
+struct BuiltInCbor(&'static Sandbox);
+
+#[cfg(feature = "cbor")]
+impl Route for BuiltInCbor {
+    const CARRIES: Needs = Needs::Names;
+    const OWN_WORDS: &[&str] = &["missing field", "unknown variant", "expected newtype variant"];
+    fn echo<T: Sample>(&self, value: T) -> Result<(T, String), Fault> {
+        self.0.echo(value)
+    }
+}
+
 thread_local!(static CHOSEN: Cell<Option<&'static Sandbox>> = const { Cell::new(None) });
 
 /// Declares a route with a codec. Its sandbox is chosen at run time, so both backends share its code.
@@ -166,6 +178,20 @@ both_backends!(
         sandboxes!(SB.codec(Format::Bincode));
         let sent = || [Styled::FirstOne, Styled::SecondOne { some_field: 1 }];
         assert_eq!(SB.call(|same| same, sent()).unwrap(), sent());
+    }
+
+    #[test]
+    #[cfg(feature = "cbor")]
+    fn cbor_changes_nothing() {
+        sandboxes!(SB.codec(Format::Cbor));
+        let failures = samples::failures(&BuiltInCbor(&SB));
+        // It refuses these, because a value would be lost or moved in other types that look the same.
+        let is_in_doubt = |failure: &&String| {
+            let refused = ["named::not_read::", "named::crossed", "unnamed::last_not_written::"];
+            refused.iter().any(|sample| failure.contains(sample)) && failure.contains("skip")
+        };
+        let (in_doubt, others): (Vec<_>, Vec<_>) = failures.iter().partition(is_in_doubt);
+        assert!(others.is_empty() && in_doubt.len() == 8, "{failures:#?}");
     }
 
     #[test]

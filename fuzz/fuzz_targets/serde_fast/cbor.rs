@@ -1,0 +1,73 @@
+//! Decodes arbitrary bytes as CBOR, within the limits.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use serde_fast::{Budget, Error, cbor};
+
+use crate::model::{self, Value};
+
+/// Low, so that short inputs reach it, and above what is read on the caller's stack.
+const MAX_DEPTH: usize = 24;
+
+/// The length of a message's first item, which is its depth.
+const HEADER: usize = 5;
+
+/// Reads through serde's buffer in each way.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Buffered {
+    Tagged(Tagged),
+    Flag(bool),
+    Number(i64),
+    Float(f64),
+    Text(String),
+    List(Vec<Buffered>),
+    Flat {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        a: Option<Option<CString>>,
+        #[serde(flatten)]
+        rest: BTreeMap<String, Buffered>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "t")]
+enum Tagged {
+    A,
+    B { b: Option<Box<Buffered>> },
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    cbor::encode(value, &mut bytes, 4 * MAX_DEPTH).unwrap();
+    bytes
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8], mut budget: Budget) -> Result<T, Error> {
+    cbor::decode(bytes, &mut budget, sandgate_core::os::threads::cpu_time)
+}
+
+fn round_trip<T: Serialize + DeserializeOwned>(message: &[u8], budget: Budget) {
+    let Ok(value) = decode::<T>(message, budget) else { return };
+    let first = encode(&value);
+    assert_eq!(encode(&decode::<T>(&first, Budget::new(1 << 24)).unwrap()), first);
+}
+
+pub fn check(bytes: &[u8]) {
+    let budget = Budget::new(1 << 16).with_max_depth(MAX_DEPTH);
+    // Once with the depth that the input states, and once with one that lets it reach the limit.
+    let _ = decode::<IgnoredAny>(bytes, budget);
+    let message = [&[0x18, u8::MAX], bytes].concat();
+    round_trip::<Value>(&message, budget);
+    round_trip::<Buffered>(&message, budget);
+}
+
+pub fn samples() -> impl Iterator<Item = Vec<u8>> {
+    let flat = Buffered::Flat { a: Some(None), rest: BTreeMap::new() };
+    let buffered = [Tagged::A, Tagged::B { b: Some(flat.into()) }].map(|sample| encode(&sample));
+    let all = model::samples().into_iter().map(|sample| encode(&sample)).chain(buffered);
+    all.map(|message| message[HEADER..].to_vec())
+}
