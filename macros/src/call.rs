@@ -6,12 +6,14 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::visit_mut::{self, VisitMut};
-use syn::{Attribute, Expr, FnArg, Pat, PatType, Signature, Type, parse_quote};
+use syn::{Attribute, Expr, FnArg, GenericParam, Pat, PatType, Signature, Type, parse_quote};
 
+use crate::convert::Conversion;
+use crate::crossing::{self, Crossing, Entry, Writer};
 use crate::hygiene::{at, local};
 use crate::options::{Codec, Options};
-use crate::{place, types};
+use crate::shape::{Access, Shape};
+use crate::{bounds, place, tokens, types};
 
 /// One value on its way to the guest.
 pub struct Argument {
@@ -38,10 +40,6 @@ impl Argument {
         }
     }
 
-    fn is_lent(&self) -> bool {
-        self.is_shortened && matches!(types::peel(&self.ty), Type::Reference(_))
-    }
-
     /// The statement that binds it in the guest, if it is the one that `in` names.
     fn as_own_sandbox(&self, options: &Options) -> TokenStream {
         let Argument { attrs, guest, ty, .. } = self;
@@ -55,59 +53,71 @@ impl Argument {
         quote!(#(#attrs)* #[allow(unused_variables)] let #guest: #ty = #value;)
     }
 
-    /// Its expression, pattern and type, each inside the runtime's `Val`, `Ref`, `Mut` or `Dyn`, and
-    /// the statement that unwraps it where no pattern can.
-    fn wrapped(&self, options: &Options, route: &Ident, position: usize) -> [TokenStream; 4] {
-        let Argument { attrs, host, guest, ty, .. } = self;
-        let span = at(ty);
-        let private = private(options, span);
-        let mut host = host.clone();
-        let (wrapper, lifetime, inner) = match types::peel(ty) {
-            Type::Reference(reference) => {
-                let (wrapper, lend) = match reference.mutability {
-                    Some(_) => ("Mut", Ident::new("lend_mut", span)),
-                    None => ("Ref", Ident::new("lend", span)),
-                };
-                if self.is_shortened {
-                    let mut route = route.clone();
-                    route.set_span(route.span().located_at(ty.span()));
-                    host = quote_spanned!(span=> #route.#lend(#host));
-                }
-                (wrapper, quote!('_,), &*reference.elem)
+    /// Adds what it takes to get it from the host's expression to the guest's pattern.
+    fn pass(&self, sig: &Signature, mut writer: Writer, passing: &mut Passing) {
+        let Argument { attrs, host, guest, .. } = self;
+        let (span, ty) = (writer.span, bounds::inline(&self.ty, sig));
+        let conversion = Conversion::of(&ty, &writer.private).filter(|_| writer.is_serde);
+        let shape = Shape::of(conversion.as_ref().map_or(&ty, |it| &it.ty));
+        writer.is_shortened = self.is_shortened
+            || !matches!(shape, Shape::Whole(..) | Shape::Stream(_) | Shape::LongArray { .. });
+        let rebuilt = match (&conversion, &shape) {
+            (None, &Shape::Whole(access, ty)) => {
+                return passing.entries.push(writer.whole(
+                    access,
+                    ty,
+                    &writer.lend(access, host),
+                    guest,
+                ));
             }
-            _ => ("Val", quote!(), ty),
+            (None, Shape::Stream(object)) => {
+                let name = writer.variable();
+                passing.entries.push(writer.stream(
+                    object,
+                    &writer.lend(Access::Exclusive, host),
+                    &name,
+                ));
+                quote_spanned!(span=> #name.into_inner())
+            }
+            (None, _) => passing.add(host, &shape, &mut writer),
+            (Some(it), _) => it.back(&passing.add(&it.there(host), &shape, &mut writer)),
         };
-        if let Some(object) = types::lent_object(ty) {
-            let name = local(&format!("stream{position}"));
-            return [
-                quote_spanned!(span=> #private::Dyn::new(#host)),
-                quote!(#name),
-                quote_spanned!(span=> #private::Dyn<'_, #object>),
-                quote_spanned!(span=> #(#attrs)* let #guest = #name.into_inner();),
-            ];
-        }
-        let wrapper = Ident::new(wrapper, span);
-        let mut inner = inner.clone();
-        InferImplTrait.visit_type_mut(&mut inner);
-        [
-            quote_spanned!(span=> #private::#wrapper(#host)),
-            quote_spanned!(span=> #private::#wrapper(#guest)),
-            quote_spanned!(span=> #private::#wrapper<#lifetime #inner>),
-            quote!(),
-        ]
+        passing.guest.extend(quote_spanned!(span=> #(#attrs)* let #guest = #rebuilt;));
     }
 }
 
-/// A closure cannot name an `impl Trait` parameter, but it can infer one.
-struct InferImplTrait;
+/// The code that passes a call's arguments.
+#[derive(Default)]
+struct Passing {
+    /// Statements that come before the call.
+    host: TokenStream,
+    entries: Vec<Entry>,
+    /// Statements that come before the body.
+    guest: TokenStream,
+}
 
-impl VisitMut for InferImplTrait {
-    fn visit_type_mut(&mut self, ty: &mut Type) {
-        match ty {
-            Type::ImplTrait(_) => *ty = parse_quote!(_),
-            _ => visit_mut::visit_type_mut(self, ty),
-        }
+impl Passing {
+    /// Takes `value` apart, and returns the expression that puts it together.
+    fn add(&mut self, value: &TokenStream, shape: &Shape, writer: &mut Writer) -> TokenStream {
+        let (whole, mutability) = (writer.variable(), crossing::mutability(shape));
+        let Crossing { host, entries, guest } = writer.crossing(shape);
+        self.host.extend(quote!(let #mutability #whole = #value; let #host = #whole;));
+        self.entries.extend(entries);
+        guest
     }
+}
+
+/// The generic arguments with which a guest calls a function of this signature. Those that it has
+/// stand-ins for are inferred.
+pub fn generic_arguments(sig: &Signature) -> Vec<TokenStream> {
+    let replaced = bounds::replaced(sig);
+    let argument = |parameter: &GenericParam| match parameter {
+        GenericParam::Type(own) if replaced.contains(&own.ident) => Some(quote!(_)),
+        GenericParam::Type(own) => Some(own.ident.to_token_stream()),
+        GenericParam::Const(own) => Some(own.ident.to_token_stream()),
+        GenericParam::Lifetime(_) => None,
+    };
+    sig.generics.params.iter().filter_map(argument).collect()
 }
 
 /// Gives each argument of `sig` a plain name, and returns the names with what was written before.
@@ -144,25 +154,58 @@ pub struct Call<'a> {
 impl Call<'_> {
     /// An expression of type `Result<Output, Fault>`.
     pub fn outcome(&self) -> TokenStream {
-        let Call { options, output, body, .. } = self;
-        let [mut values, mut patterns, mut types] = [quote!(()), quote!(()), quote!(())];
+        let private = private(self.options, at(&self.output));
+        let Some(conversion) = Conversion::of(&self.output, &private).filter(|_| self.is_serde())
+        else {
+            return self.outcome_as(&self.output, &self.body);
+        };
+        let (Call { output, body, .. }, value) = (self, local("value"));
+        // A `return` in the body must not skip the conversion.
+        let returned = quote_spanned!(at(output)=> #private::run(move || -> #output #body));
+        let outcome = self.outcome_as(&conversion.ty, &conversion.there(&returned));
+        let restored = conversion.back(&quote!(#value));
+        quote!(::core::result::Result::map(#outcome, |#value| #restored))
+    }
+
+    /// Only a codec that validates nothing has traits of its own.
+    fn is_serde(&self) -> bool {
+        !matches!(self.options.codec, Some(Codec { unsafety: Some(_), .. }))
+    }
+
+    /// `route` is the variable for whose life the guest may borrow.
+    fn passing(&self, route: &Ident) -> Passing {
+        let (options, mut passing, mut variables) = (self.options, Passing::default(), 0);
+        for argument in &self.arguments {
+            if options.is_in(&argument.host) {
+                passing.guest.extend(argument.as_own_sandbox(options));
+                continue;
+            }
+            let (mut route, span) = (route.clone(), at(&argument.ty));
+            route.set_span(route.span().located_at(argument.ty.span()));
+            let writer = Writer {
+                sandgate: options.sandgate(),
+                private: private(options, span),
+                route,
+                span,
+                is_shortened: true,
+                is_serde: self.is_serde(),
+                variables: &mut variables,
+            };
+            argument.pass(self.sig, writer, &mut passing);
+        }
+        passing
+    }
+
+    /// The outcome, with a `body` that gives an `output`.
+    fn outcome_as(&self, output: &Type, body: &TokenStream) -> TokenStream {
+        let options = self.options;
         // The error about a kept argument names this variable, provided that it is the user's.
         let route = Ident::new("the_sandboxed_call", self.sig.ident.span());
         // The compiler blames one value only if its span lies within the whole list's.
         let list = Span::mixed_site().located_at(self.sig.paren_token.span.join());
-        let mut unwrapping = quote!();
+        let Passing { host: preparing, entries, guest: unwrapping } = self.passing(&route);
+        let [values, patterns, types] = Entry::list(entries, &private(options, list), list);
         let given = self.arguments.iter().find(|argument| options.is_in(&argument.host));
-        for (position, argument) in self.arguments.iter().enumerate().rev() {
-            if options.is_in(&argument.host) {
-                unwrapping.extend(argument.as_own_sandbox(options));
-                continue;
-            }
-            let [value, pattern, ty, unwrap] = argument.wrapped(options, &route, position);
-            unwrapping.extend(unwrap);
-            values = quote_spanned!(list=> (#value, #values));
-            patterns = quote!((#pattern, #patterns));
-            types = quote!((#ty, #types));
-        }
         let body = if unwrapping.is_empty() { body.clone() } else { quote!({ #unwrapping #body }) };
         let attrs = self.arguments.iter().flat_map(|argument| &argument.attrs);
         let (site, codec) = (self.site(given), self.codec());
@@ -188,12 +231,12 @@ impl Call<'_> {
         } else {
             quote_spanned!(span=> #private::call(#operands #body))
         };
-        if !options.may_stay
-            && !self.arguments.iter().any(|it| it.is_lent() && !options.is_in(&it.host))
-        {
+        let is_routed = options.may_stay || tokens::has_word(&values, &route.to_string());
+        if !is_routed && preparing.is_empty() {
             return call;
         }
-        quote_spanned!(Span::mixed_site()=> { let #route = #chosen; #call })
+        let routing = is_routed.then(|| quote!(let #route = #chosen;));
+        quote_spanned!(Span::mixed_site()=> { #routing #preparing #call })
     }
 
     /// `given` is the argument that `in` names, if it names one.
@@ -219,13 +262,11 @@ impl Call<'_> {
     }
 
     fn place_of_handles(&self) -> TokenStream {
-        let is_handle =
-            |argument: &Argument| types::is_named(types::referent(&argument.ty), &["Handle"]);
-        if self.arguments.iter().any(is_handle) {
+        if self.arguments.iter().any(|argument| Shape::of(&argument.ty).has_handle()) {
             return place::of_handles(self.options);
         }
         let message = "nothing says which sandbox this runs in; give it the argument that `in` names, \
-                       or a handle or a proxy";
+                       or a handle or a proxy that is not optional";
         syn::Error::new_spanned(&self.sig.ident, message).into_compile_error()
     }
 

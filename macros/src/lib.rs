@@ -1,7 +1,8 @@
 //! The macros of sandgate. Use them through that crate, which pins this one's exact version.
 //!
 //! `options` and `function` parse, `valid` refuses what cannot cross, and `call` writes the one
-//! expression that every form is built on. `expand` has a module for each kind of item.
+//! expression that every form is built on. `shape`, `convert` and `crossing` reduce an argument to
+//! what the runtime carries. `expand` has a module for each kind of item.
 
 #![forbid(unsafe_code)]
 
@@ -10,6 +11,10 @@ mod hygiene;
 mod tokens;
 mod groups;
 mod types;
+mod bounds;
+mod shape;
+mod convert;
+mod crossing;
 mod function;
 mod options;
 mod warning;

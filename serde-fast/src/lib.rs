@@ -37,6 +37,8 @@ pub use losses::Sharing;
 pub use nesting::{MAX_DEPTH, MAX_STACK};
 #[doc(hidden)]
 pub use primitive::is_primitive;
+#[doc(hidden)]
+pub use recognize::is_visitor_of;
 pub use ser::encode;
 #[doc(hidden)]
 pub use ser::encode_to_depth;

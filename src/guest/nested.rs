@@ -55,7 +55,7 @@ fn write_grants(capabilities: Capabilities<'_>, sender: &mut Sender<'_>) -> Outc
                 return Err(Cause::new(FaultKind::StaleHandle, text));
             }
             Capability::Shared { buffer, .. } => buffer.address(),
-            Capability::Callback(_) => 0,
+            Capability::Callback(_) | Capability::Absent => 0,
             Capability::Descriptor { file, .. } => file.as_raw_fd() as usize,
             Capability::Dir(DirLocation::Lent(number)) => *number,
             Capability::Dir(DirLocation::Opened(_)) => return Err(DirLocation::not_lent()),

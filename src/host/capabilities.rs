@@ -152,7 +152,7 @@ fn grant(
         }
         Capability::Callback(_) => (callback_number, 0),
         Capability::Descriptor { file, .. } => files::check_socket(lease, file).and(Ok((0, 0)))?,
-        Capability::Dir(_) => (0, 0),
+        Capability::Dir(_) | Capability::Absent => (0, 0),
     };
     Ok(Grant { kind: capability.kind(), id, len })
 }

@@ -44,6 +44,7 @@ pub enum HeldCapability {
     Callback,
     Descriptor { file: HeldFile, is_given: bool },
     Dir(DirLocation),
+    Absent,
 }
 
 pub struct Forwarder<R> {
@@ -100,6 +101,7 @@ impl<R: RemoteCaller> Caller for Forwarder<R> {
                 visit(Capability::Descriptor { file: file.as_fd(), is_given })
             }
             HeldCapability::Dir(ref location) => visit(Capability::Dir(location)),
+            HeldCapability::Absent => visit(Capability::Absent),
         })
     }
 

@@ -225,6 +225,7 @@ impl OuterGuest<'_, '_> {
         let sandbox = &*self.lease.get_mut().owner().source.roster;
         let guest = self.lease.get_mut().guest();
         let held = match kind {
+            GrantKind::Absent => Some(HeldCapability::Absent),
             GrantKind::Callback => Some(HeldCapability::Callback),
             GrantKind::Descriptor | GrantKind::GivenDescriptor => {
                 return self.find_descriptor(id as i32, kind == GrantKind::GivenDescriptor);

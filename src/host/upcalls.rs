@@ -130,7 +130,10 @@ fn run_callback(
 }
 
 fn export(guest: &mut RunningGuest, handle: Option<OwnedToken>) -> Outcome<()> {
-    let handle = handle.filter(|_| guest.parts.handles.len() < MOST_HANDLES);
+    if guest.parts.handles.len() >= MOST_HANDLES {
+        let text = format!("a result may hold at most {MOST_HANDLES} handles");
+        return Err(Cause::new(FaultKind::TooLarge, text));
+    }
     let handle = handle.ok_or_else(|| Cause::bad_reply("a handle that the guest does not hold"))?;
     guest.parts.handles.push_back(handle);
     Ok(())

@@ -10,7 +10,7 @@ use sandgate_core::fault::Fault;
 
 use super::Site;
 use crate::values::codec::CodecChoice;
-use crate::values::{Arguments, ReturnValue};
+use crate::values::{Arguments, Borrowing, ReturnValue};
 
 /// The route into the sandbox. A stub keeps one in a local variable, and borrows each argument for
 /// no longer than that lives. So the borrow checker refuses a body that needs it for longer,
@@ -28,6 +28,12 @@ impl IntoSandbox {
     #[inline(always)]
     pub fn lend_mut<'call, T: ?Sized>(&'call self, argument: &'call mut T) -> &'call mut T {
         argument
+    }
+
+    /// Lets an argument's `Deserialize` borrow for this call.
+    #[inline(always)]
+    pub fn let_borrow<A>(&self, argument: A) -> Borrowing<'_, A> {
+        Borrowing::new(argument, self)
     }
 
     /// The same as [`call`](super::call).
@@ -58,6 +64,12 @@ impl InPlace {
     #[inline(always)]
     pub fn lend_mut<'a, T: ?Sized>(&self, argument: &'a mut T) -> &'a mut T {
         argument
+    }
+
+    /// Wraps an argument, which is never decoded.
+    #[inline(always)]
+    pub fn let_borrow<A>(&self, argument: A) -> Borrowing<'_, A> {
+        Borrowing::new(argument, self)
     }
 
     /// Runs `body`.

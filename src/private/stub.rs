@@ -101,11 +101,12 @@ where
 
 /// Like [`call`], for an `async fn`.
 #[cfg(feature = "async")]
-pub async fn call_async<S, K, A, M, R, N, F>(site: S, _: K, args: A, body: F) -> Result<R, Fault>
+pub async fn call_async<S, K, A, M, P, R, N, F>(site: S, _: K, args: A, body: F) -> Result<R, Fault>
 where
     S: Site,
     K: CodecChoice,
-    A: Arguments<K::Codec, M>,
+    A: Arguments<K::Codec, M, Positions = P>,
+    P: Default,
     R: ReturnValue<K::Codec, N>,
     F: FnOnce(A) -> R,
 {
@@ -113,7 +114,7 @@ where
         return call_from_guest::<StubOf<S, K, A, M, R, N, F>>(&site, args, body);
     }
     let (named, function) = (runtime_at(&site), StubOf::<S, K, A, M, R, N, F>::FUNCTION);
-    let mut caller = TypedCaller::<K::Codec, A, M, R, N>::new(args);
+    let mut caller = TypedCaller::<K::Codec, A, M, P, R, N>::new(args);
     let elsewhere = host::home_elsewhere(named, &function, &caller);
     let runtime = elsewhere.as_deref().unwrap_or(named);
     let failed = |cause| host::report_fault(runtime, Some(&function.name), cause);

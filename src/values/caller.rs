@@ -51,24 +51,31 @@ pub trait Caller {
 /// A caller that has its arguments as values.
 ///
 /// A future holds one, so it must not name its types through [`CallTypes`]. To prove that future
-/// `Send`, the compiler would need their bounds to hold for all lifetimes.
-pub struct TypedCaller<C, A: Arguments<C, M>, M, R, N> {
+/// `Send`, the compiler would need their bounds to hold for all lifetimes. For that
+/// reason too, `P` names the arguments' `Positions`.
+pub struct TypedCaller<C, A, M, P, R, N> {
     /// Taken when the reply is.
     args: Option<A>,
-    positions: A::Positions,
+    positions: P,
     kept: usize,
-    result: PhantomData<fn() -> (R, N)>,
+    result: PhantomData<fn(C, M, N) -> R>,
 }
+
+type PositionsOf<T> = <<T as CallTypes>::Args as Arguments<
+    <T as CallTypes>::Codec,
+    <T as CallTypes>::ArgsMarker,
+>>::Positions;
 
 pub type CallerOf<T> = TypedCaller<
     <T as CallTypes>::Codec,
     <T as CallTypes>::Args,
     <T as CallTypes>::ArgsMarker,
+    PositionsOf<T>,
     <T as CallTypes>::Output,
     <T as CallTypes>::OutputMarker,
 >;
 
-impl<C, A: Arguments<C, M>, M, R, N> TypedCaller<C, A, M, R, N> {
+impl<C, A, M, P: Default, R, N> TypedCaller<C, A, M, P, R, N> {
     #[inline]
     pub fn new(args: A) -> Self {
         Self { args: Some(args), positions: Default::default(), kept: 0, result: PhantomData }
@@ -84,7 +91,11 @@ impl<C, A: Arguments<C, M>, M, R, N> TypedCaller<C, A, M, R, N> {
     }
 }
 
-impl<C, A: Arguments<C, M>, M, R: ReturnValue<C, N>, N> Caller for TypedCaller<C, A, M, R, N> {
+impl<C, A, M, P: Default, R, N> Caller for TypedCaller<C, A, M, P, R, N>
+where
+    A: Arguments<C, M, Positions = P>,
+    R: ReturnValue<C, N>,
+{
     type Output = R;
     const IS_DIRECT: bool = true;
 

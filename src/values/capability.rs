@@ -17,11 +17,22 @@ pub type RunCallback<'a> = &'a dyn Fn(&Mailbox, Payload, CallFlags) -> Outcome<u
 /// An argument that gives the guest a right, which only the host can grant.
 #[derive(Clone, Copy)]
 pub enum Capability<'a> {
-    Handle { location: &'a HandleLocation, is_moved: bool },
-    Shared { buffer: &'a SharedBuffer, is_written: bool },
+    Handle {
+        location: &'a HandleLocation,
+        is_moved: bool,
+    },
+    Shared {
+        buffer: &'a SharedBuffer,
+        is_written: bool,
+    },
     Callback(RunCallback<'a>),
-    Descriptor { file: BorrowedFd<'a>, is_given: bool },
+    Descriptor {
+        file: BorrowedFd<'a>,
+        is_given: bool,
+    },
     Dir(&'a DirLocation),
+    /// Keeps the place of one in an `Option` that is `None`, since a function has a fixed number.
+    Absent,
 }
 
 /// Is shown each capability of a call, in order.
@@ -68,6 +79,7 @@ pub enum GrantKind {
     Descriptor,
     GivenDescriptor,
     Dir,
+    Absent,
 }
 
 impl Capability<'_> {
@@ -82,6 +94,7 @@ impl Capability<'_> {
             Self::Descriptor { is_given: false, .. } => GrantKind::Descriptor,
             Self::Descriptor { is_given: true, .. } => GrantKind::GivenDescriptor,
             Self::Dir(_) => GrantKind::Dir,
+            Self::Absent => GrantKind::Absent,
         }
     }
 }
@@ -99,7 +112,7 @@ impl Grant {
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
         use GrantKind::*;
         let (id, rest) = (reader.word()?, reader.word()?);
-        const KINDS: [GrantKind; 8] = [
+        const KINDS: [GrantKind; 9] = [
             Handle,
             MovedHandle,
             Shared,
@@ -108,6 +121,7 @@ impl Grant {
             Descriptor,
             GivenDescriptor,
             Dir,
+            Absent,
         ];
         let kind = KINDS.get(rest & 15).copied();
         Ok(Self {

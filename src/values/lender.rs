@@ -29,3 +29,17 @@ impl<First, Rest> Lender<(First, Rest)> {
         (Lender(first), Lender(rest))
     }
 }
+
+impl<T> Lender<Option<T>> {
+    #[inline(always)]
+    pub fn transpose(self) -> Option<Lender<T>> {
+        self.lend().as_mut().map(|held| Lender(held))
+    }
+}
+
+impl<T> Lender<Vec<T>> {
+    #[inline]
+    pub fn map_each<R>(self, mut lend: impl FnMut(Lender<T>) -> R) -> Vec<R> {
+        self.lend().iter_mut().map(|held| lend(Lender(held))).collect()
+    }
+}

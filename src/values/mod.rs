@@ -23,6 +23,11 @@ mod lender;
 mod arguments;
 #[allow(unsafe_code)] // lends slices that lie in a message
 mod borrowed;
+#[allow(unsafe_code)] // lends what a codec has decoded
+mod borrowing;
+mod optional;
+mod lists;
+mod arrays;
 mod results;
 mod errors;
 pub mod io_error;
@@ -32,6 +37,8 @@ mod loopback;
 
 pub(crate) use arguments::one_way;
 pub use arguments::{Argument, Arguments};
+pub use arrays::{AnyArray, as_array, as_array_mut};
+pub use borrowing::Borrowing;
 pub use buffer::{Grantee, SharedBuffer};
 #[cfg(feature = "async")]
 pub use caller::TypedCaller;
@@ -40,8 +47,10 @@ pub use capability::{Capabilities, Capability, Grant, GrantKind, Visitor, with_c
 pub use cursors::{Receiver, Sender};
 pub use given::take_given;
 pub use lender::Lender;
+pub use lists::Each;
 pub use loopback::Loopback;
 pub use open_dir::{DirLocation, OpenDir};
+pub use optional::Optional;
 pub use results::{BuiltInReturn, ReturnValue};
 pub use token::{HandleLocation, Home, ObjectOwner, OwnedToken, Token};
 

@@ -11,7 +11,7 @@ use super::{BuiltIn, Receiver, Sender, ViaSerde};
 /// A result, with codec `C`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be returned from a sandbox",
-    label = "not a serde type, a `Handle`, a `File`, or an `Option`, `Result` or tuple of those",
+    label = "not a serde type, a `Handle`, a `File`, or an `Option`, `Result`, `Vec` or tuple of those",
     note = "derive `Serialize` and `Deserialize` for it, or keep it in the guest behind a `Handle`",
     note = "an error may also be `io::Error`, `Box<dyn Error + Send + Sync>` or, with the feature `anyhow`, `anyhow::Error`"
 )]
@@ -92,6 +92,19 @@ impl<C, T: BuiltInReturn<C, M>, M> BuiltInReturn<C, Holds<0, M>> for Option<T> {
 
     fn receive(receiver: &mut Receiver<'_>) -> Result<Self, Error> {
         receiver.flag()?.then(|| BuiltInReturn::receive(receiver)).transpose()
+    }
+}
+
+impl<C, T: BuiltInReturn<C, M>, M> BuiltInReturn<C, Holds<0, M>> for Vec<T> {
+    fn send(&self, sender: &mut Sender<'_>) -> Result<(), Error> {
+        sender.writer.word(self.len())?;
+        self.iter().try_for_each(|item| BuiltInReturn::send(item, sender))
+    }
+
+    fn receive(receiver: &mut Receiver<'_>) -> Result<Self, Error> {
+        let len = receiver.reader.word()?;
+        receiver.budget.charge(len.saturating_mul(size_of::<T>().max(1)))?;
+        (0..len).map(|_| BuiltInReturn::receive(receiver)).collect()
     }
 }
 

@@ -5,6 +5,7 @@
 mod harness;
 
 mod affinity;
+mod argument_forms;
 mod arguments;
 #[cfg(feature = "async")]
 mod async_host;

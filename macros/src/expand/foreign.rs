@@ -6,7 +6,7 @@ use proc_macro2::{Delimiter, Group, Ident, TokenStream};
 use quote::quote;
 use syn::{
     Attribute, Error, ForeignItem, ForeignItemFn, ItemForeignMod, PatType, Result, Safety, Token,
-    Type, parse_quote,
+    Type, TypeSlice, parse_quote,
 };
 
 use super::{function, unmarked};
@@ -134,19 +134,32 @@ fn wrapper(
 
 /// The type that C sees, and the expression that gives it.
 fn as_c_argument(name: &Ident, ty: &Type) -> (TokenStream, TokenStream) {
-    if let Type::Reference(reference) = types::peel(ty) {
-        if let Type::Slice(slice) = types::peel(&reference.elem) {
-            let element = &slice.elem;
-            return match reference.mutability {
-                Some(_) => (quote!(*mut #element), quote!(#name.as_mut_ptr())),
-                None => (quote!(*const #element), quote!(#name.as_ptr())),
-            };
+    let optional = types::only_argument(ty, "Option");
+    let Some((pointer, as_pointer, null)) = as_pointer(optional.unwrap_or(ty)) else {
+        return (quote!(#ty), quote!(#name));
+    };
+    let some = hygiene::local("some");
+    match optional {
+        Some(_) => {
+            (pointer, quote!(#name.map_or(::core::ptr::#null(), |#some| #some.#as_pointer())))
         }
-        if types::is_named(&reference.elem, &["CStr"]) {
-            return (quote!(*const ::core::ffi::c_char), quote!(#name.as_ptr()));
+        None => (pointer, quote!(#name.#as_pointer())),
+    }
+}
+
+/// For a reference that has a length: the pointer's type, the method that gives it and its null.
+fn as_pointer(ty: &Type) -> Option<(TokenStream, TokenStream, TokenStream)> {
+    let Type::Reference(reference) = types::peel(ty) else { return None };
+    let constant = |element| (quote!(*const #element), quote!(as_ptr), quote!(null));
+    match (types::peel(&reference.elem), reference.mutability) {
+        (Type::Slice(TypeSlice { elem, .. }), Some(_)) => {
+            Some((quote!(*mut #elem), quote!(as_mut_ptr), quote!(null_mut)))
+        }
+        (Type::Slice(TypeSlice { elem, .. }), None) => Some(constant(quote!(#elem))),
+        (other, _) => {
+            types::is_named(other, &["CStr"]).then(|| constant(quote!(::core::ffi::c_char)))
         }
     }
-    (quote!(#ty), quote!(#name))
 }
 
 fn is_link_name(attr: &Attribute) -> bool {

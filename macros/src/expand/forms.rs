@@ -85,7 +85,9 @@ pub fn forms(input: TokenStream) -> TokenStream {
         if bodies_are_unsafe {
             make_unsafe_context(&mut function);
         }
-        match valid::function(&function.sig) {
+        match valid::function(&function.sig)
+            .and_then(|()| valid::body(&function.sig, &function.body))
+        {
             Ok(()) => function::expand(&options, function, &on_fault, globals.as_ref()),
             Err(error) => beside(error, function.to_token_stream()),
         }

@@ -14,6 +14,7 @@ use crate::{lost_writes, types, valid};
 
 pub fn attribute(options: &Options, function: Function) -> Result<TokenStream> {
     valid::function(&function.sig)?;
+    valid::body(&function.sig, &function.body)?;
     Ok(expand(options, function, &OnFault::of_attribute(options), None))
 }
 

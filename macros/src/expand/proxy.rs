@@ -4,8 +4,8 @@ use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::{
-    Attribute, Error, FnArg, GenericParam, ImplItem, ImplItemFn, ItemImpl, Receiver, ReceiverKind,
-    Result, ReturnType, Safety, Signature, Type, parse_quote,
+    Attribute, Error, FnArg, ImplItem, ImplItemFn, ItemImpl, Receiver, ReceiverKind, Result,
+    ReturnType, Safety, Signature, Type, parse_quote,
 };
 
 use super::module::is_visible;
@@ -254,11 +254,7 @@ impl Proxy<'_> {
     /// Calls the original method, with each handle opened around the call.
     fn guest_call(&self, sig: &Signature, operands: &[Operand]) -> TokenStream {
         let (self_ty, method) = (self.proxied.self_ty, &sig.ident);
-        let generics = sig.generics.params.iter().filter_map(|parameter| match parameter {
-            GenericParam::Type(parameter) => Some(&parameter.ident),
-            GenericParam::Const(parameter) => Some(&parameter.ident),
-            GenericParam::Lifetime(_) => None,
-        });
+        let generics = call::generic_arguments(sig);
         let values = operands.iter().map(|Operand { argument, access }| {
             let name = &argument.guest;
             match access {

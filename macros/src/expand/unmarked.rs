@@ -3,7 +3,7 @@
 
 use proc_macro2::{Group, TokenStream};
 use quote::{ToTokens, quote};
-use syn::{Error, Result, Signature};
+use syn::{Error, FnArg, Result, Signature};
 
 use super::function;
 use super::module::{is_sandboxed, is_visible};
@@ -11,6 +11,7 @@ use crate::call::OnFault;
 use crate::function::Function;
 use crate::lifetimes::Free;
 use crate::options::Options;
+use crate::shape::Shape;
 use crate::{groups, tokens, valid, warning};
 
 /// The hidden attribute, which a module puts on such a function.
@@ -23,7 +24,8 @@ pub fn attribute(options: TokenStream, item: TokenStream) -> TokenStream {
     if !is_visible(&function.vis) || function.outer_attrs.iter().any(is_sandboxed) {
         return item;
     }
-    let Err(obstacle) = check(&function.sig) else { return expand(&options, function) };
+    let checked = check(&function.sig).and_then(|()| check_body(&function));
+    let Err(obstacle) = checked else { return expand(&options, function) };
     let warning = warning::host_code(&options, function.sig.ident.span(), &explain(&obstacle));
     let (body, statements) = (&function.body, function.body.stream());
     let mut body_with_warning = Group::new(body.delimiter(), quote!(#warning #statements));
@@ -49,7 +51,7 @@ pub fn check(sig: &Signature) -> Result<()> {
         || sig.generics.lifetimes().any(|own| !free.contains(&own.lifetime));
     let obstacle = if sig.asyncness.is_some() {
         "an `async fn` needs a `#[sandboxed]` of its own"
-    } else if tokens::has_word(&sig.inputs, "impl") {
+    } else if has_unknown_impl_trait(sig) {
         "a function with an `impl Trait` argument needs a `#[sandboxed]` of its own"
     } else if may_borrow {
         "a function that may keep a borrowed argument needs a `#[sandboxed]` of its own"
@@ -57,6 +59,28 @@ pub fn check(sig: &Signature) -> Result<()> {
         return Ok(());
     };
     Err(Error::new_spanned(&sig.ident, obstacle))
+}
+
+fn check_body(function: &Function) -> Result<()> {
+    let obstacle =
+        "a function that names the type of a generic argument needs a `#[sandboxed]` of its own";
+    match valid::named_stand_in(&function.sig, &function.body) {
+        Some(name) => Err(Error::new_spanned(name, obstacle)),
+        None => Ok(()),
+    }
+}
+
+/// Whether an argument has an `impl Trait` for which the guest has no stand-in.
+fn has_unknown_impl_trait(sig: &Signature) -> bool {
+    sig.inputs.iter().any(|input| {
+        let FnArg::Typed(typed) = input else { return false };
+        Shape::of(&valid::as_it_crosses(&typed.ty, sig)).leaves().iter().any(|leaf| match leaf {
+            Shape::Whole(_, ty)
+            | Shape::LongArray { element: ty, .. }
+            | Shape::List { target: ty, .. } => tokens::has_word(ty, "impl"),
+            _ => false,
+        })
+    })
 }
 
 pub fn explain(obstacle: &Error) -> String {

@@ -13,7 +13,7 @@ mod paths;
 use std::any::TypeId;
 use std::fmt;
 
-use serde::de::{self, DeserializeOwned, Visitor};
+use serde::de::{self, Deserialize, Visitor};
 
 pub(crate) use self::arrays::{NumberArray, array_bytes, slice_of_arrays};
 pub(crate) use self::paths::{IsPathBuf, as_path};
@@ -22,7 +22,7 @@ pub(crate) use self::vectors::{ReadVec, read_if_vec, slice_elements};
 
 /// Whether `visitor` is the id of the private visitor that `T` hands to a deserializer.
 #[inline]
-fn is_visitor_of<T: DeserializeOwned>(visitor: TypeId) -> bool {
+pub fn is_visitor_of<'de, T: Deserialize<'de>>(visitor: TypeId) -> bool {
     matches!(T::deserialize(Probe), Err(Probed(Some((id, _)))) if id == visitor)
 }
 

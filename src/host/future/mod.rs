@@ -136,6 +136,7 @@ fn detach(
                 HeldCapability::Descriptor { file: HeldFile::copy_of(file)?, is_given }
             }
             Capability::Dir(location) => HeldCapability::Dir(location.clone()),
+            Capability::Absent => HeldCapability::Absent,
         });
         Ok(())
     })?;

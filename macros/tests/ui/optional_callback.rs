@@ -1,8 +1,0 @@
-use sandgate::{Callback, sandboxed};
-
-#[sandboxed]
-fn each(_visit: Option<Callback<'_, u8, ()>>) {}
-
-fn main() {
-    each(None);
-}
