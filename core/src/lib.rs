@@ -16,5 +16,6 @@ pub mod os;
 pub mod fault;
 pub mod protocol;
 pub mod policy;
+pub mod objects;
 pub mod guest;
 pub mod host;

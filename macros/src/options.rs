@@ -15,7 +15,7 @@ pub struct Options {
     pub codec: Option<Codec>,
     pub krate: Option<Path>,
     pub proxy: Option<Ident>,
-    pub proxies: Option<Vec<Path>>,
+    pub proxies: Option<Vec<OtherProxy>>,
     /// The word `strict`.
     pub strict: Option<Ident>,
     /// Whether `sandbox` is known to depend on nothing that only the host has. No user writes this.
@@ -31,6 +31,28 @@ pub struct Options {
 pub struct Codec {
     pub unsafety: Option<Token![unsafe]>,
     pub ty: Type,
+}
+
+/// An entry of `proxies(..)`: `TYPE` or `TYPE as PROXY`.
+#[derive(Clone)]
+pub struct OtherProxy {
+    pub ty: Path,
+    pub proxy: Option<Path>,
+}
+
+impl Parse for OtherProxy {
+    fn parse(input: ParseStream) -> Result<Self> {
+        let ty = input.parse()?;
+        let proxy = input.parse::<Option<Token![as]>>()?.map(|_| input.parse()).transpose()?;
+        Ok(OtherProxy { ty, proxy })
+    }
+}
+
+impl ToTokens for OtherProxy {
+    fn to_tokens(&self, tokens: &mut TokenStream) {
+        self.ty.to_tokens(tokens);
+        tokens.extend(self.proxy.iter().map(|proxy| quote!(as #proxy)));
+    }
 }
 
 impl Options {
@@ -72,7 +94,7 @@ impl Options {
             "proxies" => {
                 let list;
                 parenthesized!(list in input);
-                let paths = Punctuated::<Path, Token![,]>::parse_terminated(&list)?;
+                let paths = Punctuated::<OtherProxy, Token![,]>::parse_terminated(&list)?;
                 set(&mut self.proxies, &key, paths.into_iter().collect())
             }
             _ => Err(unknown(key.span())),

@@ -5,8 +5,7 @@ use proc_macro2::{Group, Ident, TokenTree};
 use quote::ToTokens;
 use syn::visit::Visit;
 use syn::{
-    Error, FnArg, Generics, ItemImpl, Lifetime, PatType, Result, ReturnType, Signature, Type,
-    WherePredicate,
+    Error, FnArg, Generics, Lifetime, PatType, Result, ReturnType, Signature, Type, WherePredicate,
 };
 
 use crate::convert::Conversion;
@@ -77,16 +76,6 @@ pub fn method(sig: &Signature) -> Result<()> {
     match &sig.output {
         ReturnType::Default => Ok(()),
         ReturnType::Type(_, ty) => result(ty),
-    }
-}
-
-pub fn impl_block(block: &ItemImpl) -> Result<()> {
-    if let Some((name, _)) = &block.trait_ {
-        return refuse(name, "`#[sandboxed]` goes on an inherent `impl` block, not a trait's");
-    }
-    match block.generics.lifetimes().next() {
-        Some(lifetime) => refuse(lifetime, "a value that stays in a sandbox cannot borrow"),
-        None => Ok(()),
     }
 }
 

@@ -13,6 +13,7 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use sandgate_core::fault::Outcome;
+use sandgate_core::objects::{Lent, LentMut};
 use sandgate_core::protocol::ToHost;
 use sandgate_core::protocol::cursor::invalid;
 use serde_fast::Error;
@@ -32,7 +33,8 @@ use crate::values::{
 /// [`StaleHandle`](crate::FaultKind::StaleHandle). Dropping a handle never blocks: the value is
 /// dropped in the guest within some milliseconds, or before the instance's next call if that comes
 /// first. With a [`timeout`](crate::Sandbox::timeout), a call waits for such destructors only until
-/// a quarter of it has passed.
+/// a quarter of it has passed. It does wait for those of proxies that borrow, and fails with
+/// [`Timeout`](crate::FaultKind::Timeout) if they need more than all of it.
 ///
 /// ```
 /// use sandgate::{Fault, Handle, sandboxed};
@@ -58,6 +60,9 @@ pub struct Handle<T> {
     reference: Reference,
     value: PhantomData<fn(T) -> T>,
 }
+
+const IN_USE: &str = "the handle's value is already in use by an outer `with`, or borrowed by a proxy \
+                      that has not been dropped";
 
 /// A handle without its type.
 struct Reference {
@@ -99,29 +104,31 @@ impl<T: 'static> Handle<T> {
         Self::here(objects().insert(Rc::new(RefCell::new(value))))
     }
 
+    pub(crate) fn of_borrower(value: T) -> Self {
+        Self::here(objects().insert_borrower(Rc::new(RefCell::new(value))))
+    }
+
     /// Runs `use_value` on the value.
     ///
     /// # Panics
-    /// Where [`new`](Self::new) does, and within another `with` on the same value.
+    /// Where [`new`](Self::new) does, within another `with` on the same value, and while a proxy
+    /// borrows the value.
     #[inline]
     #[track_caller]
     pub fn with<R>(&self, use_value: impl FnOnce(&mut T) -> R) -> R {
-        let object = self.object(objects(), Objects::get);
-        let mut value = object
-            .try_borrow_mut()
-            .expect("the handle's value is already in use by an outer `with`");
-        use_value(&mut value)
+        use_value(&mut self.lend_mut())
     }
 
-    /// Like [`with`](Self::with), for a proxy's `&self`: it may be nested on one value.
-    #[doc(hidden)]
     #[inline]
     #[track_caller]
-    pub fn with_ref<R>(&self, use_value: impl FnOnce(&T) -> R) -> R {
-        let object = self.object(objects(), Objects::get);
-        let value =
-            object.try_borrow().expect("the handle's value is already in use by an outer `with`");
-        use_value(&value)
+    pub(crate) fn lend(&self) -> Lent<T> {
+        Lent::new(self.object(objects(), Objects::get)).expect(IN_USE)
+    }
+
+    #[inline]
+    #[track_caller]
+    pub(crate) fn lend_mut(&self) -> LentMut<T> {
+        LentMut::new(self.object(objects(), Objects::get)).expect(IN_USE)
     }
 
     /// Takes the value out of the guest's table.
@@ -130,9 +137,7 @@ impl<T: 'static> Handle<T> {
     /// Where [`with`](Self::with) does.
     #[track_caller]
     pub fn into_inner(self) -> T {
-        Rc::into_inner(self.object(objects(), Objects::remove))
-            .expect("the handle's value is in use by an outer `with`")
-            .into_inner()
+        Rc::into_inner(self.object(objects(), Objects::remove)).expect(IN_USE).into_inner()
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use sandgate_core::fault::{Cause, FunctionName, Outcome};
+use sandgate_core::fault::{Cause, FaultKind, FunctionName, Outcome};
 use sandgate_core::guest;
 use sandgate_core::os::fork::{self, PerProcess};
 use sandgate_core::os::{lock, process, threads};
@@ -39,7 +39,7 @@ impl Runtime {
 impl ObjectOwner for Runtime {
     fn drop_later(&self, token: &Token) {
         let Some(slot) = self.slot_of(&token.home) else { return };
-        slot.drops.pending.push((token.home.epoch, token.id));
+        slot.drops.push(token.home.epoch, token.id);
         slot.request_maintenance();
         if !slot.drops.has_sweeper.swap(true, SeqCst) {
             start_sweeper(self, slot);
@@ -78,7 +78,7 @@ impl Sweeper {
             let mut idle_looks = 0;
             while idle_looks < IDLE_LOOKS && !self.runtime.is_closed.load(Relaxed) {
                 threads::sleep(PERIOD);
-                idle_looks = if drops.pending.is_empty() { idle_looks + 1 } else { 0 };
+                idle_looks = if drops.is_empty() { idle_looks + 1 } else { 0 };
                 if idle_looks == 0 {
                     self.sweep();
                 }
@@ -86,7 +86,7 @@ impl Sweeper {
             drops.sweeper.store(0, Relaxed);
             // A swap, so that it sees what a dropper pushed before finding the flag set.
             drops.has_sweeper.swap(false, SeqCst);
-            let is_done = drops.pending.is_empty() || self.runtime.is_closed.load(Relaxed);
+            let is_done = drops.is_empty() || self.runtime.is_closed.load(Relaxed);
             if is_done || drops.has_sweeper.swap(true, SeqCst) {
                 return;
             }
@@ -98,7 +98,7 @@ impl Sweeper {
         let (pool, index) = (&self.runtime.pool, self.slot.index);
         if !std::ptr::eq(&*self.slot, &pool.slots[index]) {
             // Another slot stands in for this one, whose objects have gone with its guest.
-            let pending = &self.slot.drops.pending;
+            let pending = &self.slot.drops;
             return (0..pending.len()).for_each(|_| _ = pending.pop());
         }
         let is_unwanted = || !pool.is_wanted(index);
@@ -113,7 +113,7 @@ impl Sweeper {
     fn has_work(&self) -> bool {
         let slot = &self.slot;
         // In this order: the sweeper takes the slot before it takes an object.
-        let is_pending = !slot.drops.pending.is_empty();
+        let is_pending = !slot.drops.is_empty();
         match slot.holder() {
             0 => is_pending,
             // This is an exit from a callback, whose instance will never be free.
@@ -162,7 +162,7 @@ impl Lease<'_> {
     ) -> Outcome<()> {
         let slot = self.slot();
         while may_go_on()
-            && let Some((epoch, id)) = slot.drops.pending.pop()
+            && let Some((epoch, id)) = slot.drops.pop()
         {
             if epoch == slot.epoch() {
                 maintenance_call(self, outer, &DROP, &id.to_ne_bytes())?;
@@ -172,20 +172,31 @@ impl Lease<'_> {
     }
 
     /// Runs the destructors that come before a call. Its timeout bounds how long they hold it up.
+    /// The call may rely on the end of a borrow, as on a transaction's rollback, so it never overtakes one.
     pub(super) fn run_destructors_before_call(&mut self, outer: Option<&Watch>) -> Outcome<()> {
         let (runtime, slot) = (self.owner(), self.slot());
-        if slot.drops.pending.is_empty() {
+        if slot.drops.is_empty() {
             return Ok(());
         }
         let (start, timeout) = (
             Instant::now(),
             runtime.settings.timeout.into_iter().chain(self.ticket.time_left()).min(),
         );
-        let has_time = || timeout.is_none_or(|timeout| start.elapsed() < timeout / 4);
-        let done = self.run_destructors(outer, has_time);
+        let is_within = |part| timeout.is_none_or(|timeout| start.elapsed() < timeout / part);
+        let mut is_late = false;
+        let done = self.run_destructors(outer, || {
+            let must_wait = slot.drops.has_borrowers();
+            let has_time = is_within(if must_wait { 1 } else { 4 });
+            is_late = must_wait && !has_time;
+            has_time
+        });
         runtime.counters.add_time_queued(start.elapsed());
-        if !slot.drops.pending.is_empty() {
+        if !slot.drops.is_empty() {
             slot.request_maintenance();
+        }
+        if is_late {
+            let text = "before the call, the drops of proxies that borrow took all of its time";
+            return Err(Cause::new(FaultKind::Timeout, text));
         }
         done
     }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use crossbeam_queue::SegQueue;
 use sandgate_core::fault::Cause;
+use sandgate_core::objects::is_borrower;
 use sandgate_core::os::lock;
 
 use super::{PoolOwner, Watch};
@@ -129,7 +130,9 @@ impl Slot {
 #[derive(Default)]
 pub struct Drops {
     /// The objects' epochs and ids.
-    pub pending: SegQueue<(u64, usize)>,
+    pending: SegQueue<(u64, usize)>,
+    /// No fewer than the pending objects that borrow from others.
+    borrowers: AtomicUsize,
     pub has_sweeper: AtomicBool,
     /// The sweeper's thread, or 0.
     pub sweeper: AtomicUsize,
@@ -138,6 +141,34 @@ pub struct Drops {
 }
 
 impl Drops {
+    pub fn push(&self, epoch: u64, id: usize) {
+        if is_borrower(id) {
+            self.borrowers.fetch_add(1, SeqCst);
+        }
+        self.pending.push((epoch, id));
+    }
+
+    pub fn pop(&self) -> Option<(u64, usize)> {
+        let (epoch, id) = self.pending.pop()?;
+        if is_borrower(id) {
+            self.borrowers.fetch_sub(1, SeqCst);
+        }
+        Some((epoch, id))
+    }
+
+    pub fn len(&self) -> usize {
+        self.pending.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    /// Whether the guest still has a borrow that the host has ended.
+    pub fn has_borrowers(&self) -> bool {
+        self.borrowers.load(SeqCst) != 0
+    }
+
     pub fn is_sweeper(&self, thread: usize) -> bool {
         self.sweeper.load(Relaxed) == thread
     }

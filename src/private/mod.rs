@@ -1,7 +1,9 @@
 mod domains;
+pub mod listed;
 mod macros;
 mod on_fault;
 mod place;
+pub mod proxies;
 #[allow(unsafe_code)] // is the entry of a sandboxed function
 mod stub;
 mod route;
@@ -25,13 +27,3 @@ pub use crate::values::codec::{Configured, checked, unchecked};
 pub use crate::values::{
     AnyArray, Borrowing, Each, Loopback, Mut, Optional, Ref, Val, as_array, as_array_mut,
 };
-
-/// Leads from a type with a sandboxed `impl` block to its proxy.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` has no proxy",
-    note = "a type in `proxies(..)` needs an `impl` block marked `#[sandboxed]`"
-)]
-pub trait Proxied {
-    /// The type that the host holds in its place.
-    type Proxy;
-}

@@ -9,6 +9,7 @@ mod argument_forms;
 mod arguments;
 #[cfg(feature = "async")]
 mod async_host;
+mod borrowing_proxies;
 mod callbacks;
 mod codecs;
 mod containers;
@@ -41,6 +42,7 @@ mod interfaces;
 mod lifecycle;
 mod lifetimes;
 mod limits;
+mod listed_proxies;
 mod logs;
 mod mailbox_memory;
 mod measuring;

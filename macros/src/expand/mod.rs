@@ -5,7 +5,6 @@ mod foreign;
 mod forms;
 mod function;
 mod module;
-mod proxied;
 mod proxy;
 mod unmarked;
 

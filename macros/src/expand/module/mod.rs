@@ -18,7 +18,7 @@ use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
 use syn::visit_mut::{self, VisitMut};
 use syn::{
-    Attribute, Error, Expr, ForeignItemFn, Item, ItemMod, Meta, Path, Result, Signature, Type,
+    Attribute, Error, Expr, ForeignItemFn, ImplItem, Item, ItemMod, Meta, Result, Signature,
     Visibility, parse_quote,
 };
 
@@ -28,9 +28,9 @@ use self::hazards::Hazards;
 use self::host_code::HostCode;
 use self::invocations::Invocations;
 use self::tree::{ModulePath, Tree};
-use super::foreign;
-use crate::options::Options;
-use crate::{place, tokens, types};
+use super::{foreign, proxy};
+use crate::options::{Options, OtherProxy};
+use crate::{place, tokens};
 
 pub fn expand(mut options: Options, mut module: ItemMod) -> Result<TokenStream> {
     ForgetPlace.visit_item_mod_mut(&mut module);
@@ -90,11 +90,16 @@ fn anchor(options: &mut Options, module: &ItemMod) -> (TokenStream, Item) {
 }
 
 #[derive(Default)]
-struct Signatures<'a>(Vec<&'a Signature>);
+struct Signatures(Vec<Signature>);
 
-impl<'a> Visit<'a> for Signatures<'a> {
-    fn visit_signature(&mut self, sig: &'a Signature) {
-        self.0.push(sig);
+impl Visit<'_> for Signatures {
+    fn visit_signature(&mut self, sig: &Signature) {
+        self.0.push(sig.clone());
+    }
+
+    fn visit_impl_item(&mut self, item: &ImplItem) {
+        self.0.extend(proxy::declaration(item).map(|listed| listed.sig));
+        visit::visit_impl_item(self, item);
     }
 }
 
@@ -173,7 +178,7 @@ fn one_level_down(options: &Options) -> Options {
 
 /// Completes the options of the items that have an attribute of their own.
 fn inherit_options(items: &mut [Item], module: &Options) {
-    let proxied: Vec<Path> = items.iter().filter_map(proxied_type).collect();
+    let proxied: Vec<OtherProxy> = items.iter().filter_map(proxied_type).collect();
     for item in items {
         let (attrs, siblings) = match item {
             Item::Fn(function) => (&mut function.attrs, None),
@@ -266,16 +271,10 @@ impl Visit<'_> for UsedAsValues {
     }
 }
 
-fn proxied_type(item: &Item) -> Option<Path> {
-    match item {
-        Item::Impl(block) if block.attrs.iter().any(is_sandboxed) => {
-            match types::peel(&block.self_ty) {
-                Type::Path(ty) => Some(ty.path.clone()),
-                _ => None,
-            }
-        }
-        _ => None,
-    }
+fn proxied_type(item: &Item) -> Option<OtherProxy> {
+    let Item::Impl(block) = item else { return None };
+    let attr = block.attrs.iter().find(|attr| is_sandboxed(attr))?;
+    proxy::entry_for(&attr.parse_args().unwrap_or_default(), block)
 }
 
 pub fn is_sandboxed(attr: &Attribute) -> bool {

@@ -1,0 +1,225 @@
+//! Finds the types in a signature that stay in the guest. Each is a value there, a handle on the
+//! way and a proxy on the host.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::visit_mut::{self, VisitMut};
+use syn::{
+    ExprPath, GenericArgument, Lifetime, Path, PathArguments, Signature, Type, TypePath,
+    parse_quote,
+};
+
+use crate::hygiene::local;
+use crate::options::OtherProxy;
+use crate::types;
+
+pub struct Proxied<'a> {
+    pub sandgate: TokenStream,
+    pub self_ty: &'a Type,
+    /// The block's own type, then those of `proxies(..)`.
+    pub known: Vec<OtherProxy>,
+}
+
+/// Converts the value of a part that stays in the guest. The value is a plain name.
+pub type Convert<'a> = &'a dyn Fn(&Type, &TokenStream) -> TokenStream;
+
+impl Proxied<'_> {
+    /// Replaces `Self`, which would mean the proxy in the proxy's methods.
+    pub fn spell_out_self(&self, sig: &mut Signature) {
+        SpellOutSelf(self.self_ty).visit_signature_mut(sig);
+    }
+
+    /// Whether `ty` stays in the guest.
+    pub fn contains(&self, ty: &Type) -> bool {
+        self.entry(ty).is_some()
+    }
+
+    /// Paths are compared as written, less generic arguments. An entry that names a proxy wins.
+    fn entry(&self, ty: &Type) -> Option<&OtherProxy> {
+        let names = |path: &Path| path.segments.iter().map(|part| part.ident.clone()).collect();
+        let wanted: Vec<_> = names(path_of(ty)?);
+        let entries = self.known.iter().filter(|known| names(&known.ty) == wanted);
+        entries.min_by_key(|known| known.proxy.is_none())
+    }
+
+    /// The type that the guest's table holds for `ty`.
+    pub fn kept_as(&self, ty: &Type) -> Type {
+        let (sandgate, erased) = (&self.sandgate, erased(ty));
+        match lifetime_of(ty) {
+            Some(_) => parse_quote!(#sandgate::__private::proxies::Borrowing<#erased>),
+            None => erased,
+        }
+    }
+
+    pub fn handle_of(&self, ty: &Type) -> Type {
+        let (sandgate, kept) = (&self.sandgate, self.kept_as(ty));
+        parse_quote!(#sandgate::Handle<#kept>)
+    }
+
+    pub fn proxy_of(&self, ty: &Type) -> Type {
+        let sandgate = &self.sandgate;
+        if ty.to_token_stream().to_string() == self.self_ty.to_token_stream().to_string() {
+            return parse_quote!(Self);
+        }
+        let Some(OtherProxy { ty: entry, proxy: Some(proxy) }) = self.entry(ty) else {
+            return parse_quote!(<#ty as #sandgate::__private::proxies::Proxied>::Proxy);
+        };
+        // An entry with types of its own stands for a block that is not generic over them.
+        let is_type =
+            |argument: &&GenericArgument| !matches!(argument, GenericArgument::Lifetime(_));
+        let is_generic = !generic_arguments(entry).any(|argument| is_type(&argument));
+        let types = path_of(ty).into_iter().flat_map(generic_arguments).filter(is_type);
+        let types = types.filter(|_| is_generic).map(ToTokens::to_token_stream);
+        let arguments = lifetime_of(ty).map(ToTokens::to_token_stream).into_iter().chain(types);
+        parse_quote!(#proxy<#(#arguments),*>)
+    }
+
+    /// The start of a path to what converts between the proxy of `ty` and its handle.
+    pub fn conversions(&self, ty: &Type) -> TokenStream {
+        let (sandgate, proxy, kept) = (&self.sandgate, self.proxy_of(ty), self.kept_as(ty));
+        quote!(<#proxy as #sandgate::__private::proxies::Proxy<#ty, #kept>>)
+    }
+
+    /// The result type `ty`, with `replace` applied to each part that stays in the guest.
+    pub fn map_type(&self, ty: &Type, replace: &mut dyn FnMut(&Type) -> Type) -> Type {
+        if self.contains(ty) {
+            return replace(types::peel(ty));
+        }
+        let is_wrapper = payload(ty).is_some();
+        let mut ty = types::peel(ty).clone();
+        let parts: Vec<&mut Type> = match &mut ty {
+            Type::Tuple(tuple) => tuple.elems.iter_mut().collect(),
+            Type::Path(path) if is_wrapper => first_argument(&mut path.path).into_iter().collect(),
+            _ => Vec::new(),
+        };
+        for part in parts {
+            *part = self.map_type(part, replace);
+        }
+        ty
+    }
+
+    /// The name `value` of type `ty`, with the same parts converted. `None` if there are none.
+    pub fn map_value(
+        &self,
+        ty: &Type,
+        value: &TokenStream,
+        convert: Convert,
+    ) -> Option<TokenStream> {
+        if self.contains(ty) {
+            return Some(convert(types::peel(ty), value));
+        }
+        if let Type::Tuple(tuple) = types::peel(ty) {
+            let names = (0..tuple.elems.len()).map(|index| local(&format!("part{index}")));
+            let names: Vec<_> = names.map(ToTokens::into_token_stream).collect();
+            let mapped = tuple.elems.iter().zip(&names);
+            let mapped: Vec<_> =
+                mapped.map(|(ty, name)| self.map_value(ty, name, convert)).collect();
+            mapped.iter().flatten().next()?;
+            let parts = mapped.iter().zip(&names).map(|(part, name)| part.as_ref().unwrap_or(name));
+            return Some(quote!(match #value { (#(#names,)*) => (#(#parts,)*) }));
+        }
+        let inner = local("inner").into_token_stream();
+        let mapped = self.map_value(payload(ty)?, &inner, convert)?;
+        Some(match types::is_named(ty, &["Vec"]) {
+            true => collect(quote!(::core::iter::IntoIterator::into_iter(#value)), &inner, mapped),
+            false => quote!(#value.map(|#inner| #mapped)),
+        })
+    }
+}
+
+/// A `Vec` of `mapped` for each `item` of `items`.
+pub fn collect(items: TokenStream, item: &impl ToTokens, mapped: TokenStream) -> TokenStream {
+    let iterator = quote!(::core::iter::Iterator);
+    quote!(#iterator::collect::<::std::vec::Vec<_>>(#iterator::map(#items, |#item| #mapped)))
+}
+
+/// The lifetimes among the generic arguments of `ty`, other than `'static`.
+pub fn lifetimes_of(ty: &Type) -> impl Iterator<Item = &Lifetime> {
+    path_of(ty).into_iter().flat_map(generic_arguments).filter_map(|argument| match argument {
+        GenericArgument::Lifetime(lifetime) if lifetime.ident.unraw() != "static" => Some(lifetime),
+        _ => None,
+    })
+}
+
+/// The lifetime for which a type that stays in the guest borrows.
+pub fn lifetime_of(ty: &Type) -> Option<&Lifetime> {
+    lifetimes_of(ty).next()
+}
+
+/// `ty`, with `'static` for its lifetime.
+pub fn erased(ty: &Type) -> Type {
+    match lifetime_of(ty) {
+        Some(lifetime) => renamed(ty, lifetime, &parse_quote!('static)),
+        None => ty.clone(),
+    }
+}
+
+/// `ty`, with one lifetime in place of another.
+pub fn renamed(ty: &Type, from: &Lifetime, to: &Lifetime) -> Type {
+    struct Rename<'a>(&'a Lifetime, &'a Lifetime);
+
+    impl VisitMut for Rename<'_> {
+        fn visit_lifetime_mut(&mut self, lifetime: &mut Lifetime) {
+            if lifetime.ident == self.0.ident {
+                *lifetime = self.1.clone();
+            }
+        }
+    }
+
+    let mut ty = ty.clone();
+    Rename(from, to).visit_type_mut(&mut ty);
+    ty
+}
+
+/// The `T` of an `Option<T>`, a `Vec<T>` or a `Result<T, E>`.
+fn payload(ty: &Type) -> Option<&Type> {
+    let is_container = types::is_named(ty, &["Option", "Vec"]);
+    if is_container { types::arguments(ty).next() } else { types::ok_type(ty) }
+}
+
+fn generic_arguments(path: &Path) -> impl Iterator<Item = &GenericArgument> {
+    let list = path.segments.last().and_then(|segment| match &segment.arguments {
+        PathArguments::AngleBracketed(list) => Some(&list.args),
+        _ => None,
+    });
+    list.into_iter().flatten()
+}
+
+pub fn path_of(ty: &Type) -> Option<&Path> {
+    match types::peel(ty) {
+        Type::Path(TypePath { qself: None, path, .. }) => Some(path),
+        _ => None,
+    }
+}
+
+fn first_argument(path: &mut Path) -> Option<&mut Type> {
+    let PathArguments::AngleBracketed(list) = &mut path.segments.last_mut()?.arguments else {
+        return None;
+    };
+    list.args.iter_mut().find_map(|argument| match argument {
+        GenericArgument::Type(ty) => Some(ty),
+        _ => None,
+    })
+}
+
+struct SpellOutSelf<'a>(&'a Type);
+
+impl VisitMut for SpellOutSelf<'_> {
+    fn visit_type_mut(&mut self, ty: &mut Type) {
+        if path_of(ty).is_some_and(|path| path.is_ident("Self")) {
+            *ty = self.0.clone();
+        } else {
+            visit_mut::visit_type_mut(self, ty);
+        }
+    }
+
+    // As in `[u8; Self::LEN]`.
+    fn visit_expr_path_mut(&mut self, expr: &mut ExprPath) {
+        let segments = &expr.path.segments;
+        if segments.len() > 1 && segments[0].ident == "Self" {
+            let (self_ty, rest) = (self.0, segments.iter().skip(1));
+            *expr = parse_quote!(<#self_ty>#(::#rest)*);
+        }
+    }
+}
