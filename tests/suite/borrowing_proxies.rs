@@ -7,127 +7,117 @@ use sandgate_fixtures::bugs;
 
 use crate::harness::*;
 
-/// Declares a family of types in the sandbox `$sandbox`.
-macro_rules! family_in {
-    ($sandbox:ident) => {
-        struct Book(Vec<String>);
-        struct Page<'a>(&'a Book, usize);
-        struct Word<'a>(&'a str);
-        /// Undoes its additions unless it is committed.
-        struct Draft<'a>(&'a mut Book, usize, Duration);
+struct Book(Vec<String>);
+struct Page<'a>(&'a Book, usize);
+struct Word<'a>(&'a str);
+/// Undoes its additions unless it is committed.
+struct Draft<'a>(&'a mut Book, usize, Duration);
 
-        impl Drop for Draft<'_> {
-            fn drop(&mut self) {
-                thread::sleep(self.2);
-                self.0.0.truncate(self.1);
-            }
-        }
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        thread::sleep(self.2);
+        self.0.0.truncate(self.1);
+    }
+}
 
-        #[allow(dead_code)]
-        #[sandboxed(in = $sandbox, proxies(Page, Draft))]
-        impl Book {
-            fn new(pages: Vec<String>) -> Self {
-                Book(pages)
-            }
+#[sandboxed(in = sandbox, proxies(Page, Draft))]
+impl Book {
+    fn new(sandbox: &Sandbox, pages: Vec<String>) -> Self {
+        Book(pages)
+    }
 
-            fn page(&self, number: usize) -> Result<Option<Page<'_>>, Fault> {
-                Ok((number < self.0.len()).then_some(Page(self, number)))
-            }
+    fn page(&self, number: usize) -> Result<Option<Page<'_>>, Fault> {
+        Ok((number < self.0.len()).then_some(Page(self, number)))
+    }
 
-            fn pages(&self) -> (usize, Vec<Page<'_>>) {
-                (self.0.len(), (0..self.0.len()).map(|number| Page(self, number)).collect())
-            }
+    fn pages(&self) -> (usize, Vec<Page<'_>>) {
+        (self.0.len(), (0..self.0.len()).map(|number| Page(self, number)).collect())
+    }
 
-            fn draft(&mut self, milliseconds: u64) -> Result<Draft<'_>, Fault> {
-                let kept = self.0.len();
-                Ok(Draft(self, kept, Duration::from_millis(milliseconds)))
-            }
+    fn draft(&mut self, milliseconds: u64) -> Result<Draft<'_>, Fault> {
+        let kept = self.0.len();
+        Ok(Draft(self, kept, Duration::from_millis(milliseconds)))
+    }
 
-            fn add(&mut self, page: &str) -> Result<&mut Self, Fault> {
-                self.0.push(page.into());
-                Ok(self)
-            }
+    fn add(&mut self, page: &str) -> Result<&mut Self, Fault> {
+        self.0.push(page.into());
+        Ok(self)
+    }
 
-            fn has(&self, page: Option<&Page<'_>>) -> bool {
-                page.is_some_and(|page| std::ptr::eq(page.0, self))
-            }
+    fn has(&self, page: Option<&Page<'_>>) -> bool {
+        page.is_some_and(|page| std::ptr::eq(page.0, self))
+    }
 
-            fn len(&self) -> Result<usize, Fault> {
-                Ok(self.0.len())
-            }
+    fn len(&self) -> Result<usize, Fault> {
+        Ok(self.0.len())
+    }
 
-            fn bind(self) -> Result<String, Fault> {
-                Ok(self.0.join("|"))
-            }
-        }
+    fn bind(self) -> Result<String, Fault> {
+        Ok(self.0.join("|"))
+    }
+}
 
-        #[allow(dead_code)]
-        #[sandboxed(in = $sandbox, proxies(Book, Word))]
-        impl<'book> Page<'book> {
-            fn first_of(book: &'book Book) -> Self {
-                Page(book, 0)
-            }
+#[sandboxed(proxies(Book, Word))]
+impl<'book> Page<'book> {
+    fn first_of(book: &'book Book) -> Self {
+        Page(book, 0)
+    }
 
-            fn text(&self) -> Result<String, Fault> {
-                Ok(self.0.0[self.1].clone())
-            }
+    fn text(&self) -> Result<String, Fault> {
+        Ok(self.0.0[self.1].clone())
+    }
 
-            fn next(&self) -> Page<'book> {
-                Page(self.0, self.1 + 1)
-            }
+    fn next(&self) -> Page<'book> {
+        Page(self.0, self.1 + 1)
+    }
 
-            fn word(&self) -> Word<'_> {
-                Word(self.0.0[self.1].split(' ').next().unwrap())
-            }
+    fn word(&self) -> Word<'_> {
+        Word(self.0.0[self.1].split(' ').next().unwrap())
+    }
 
-            fn turn_to(&mut self, other: Option<Self>) {
-                *self = other.unwrap_or(Page(self.0, 0));
-            }
+    fn turn_to(&mut self, other: Option<Self>) {
+        *self = other.unwrap_or(Page(self.0, 0));
+    }
 
-            fn open(&mut self, book: &'book Book) {
-                *self = Page(book, 0);
-            }
+    fn open(&mut self, book: &'book Book) {
+        *self = Page(book, 0);
+    }
 
-            fn crash(&self) -> Result<(), Fault> {
-                // SAFETY: it is the guest that faults.
-                unsafe { bugs::write_at(0, 1) };
-                Ok(())
-            }
-        }
+    fn crash(&self) -> Result<(), Fault> {
+        // SAFETY: it is the guest that faults.
+        unsafe { bugs::write_at(0, 1) };
+        Ok(())
+    }
+}
 
-        #[allow(dead_code)]
-        #[sandboxed(in = $sandbox)]
-        impl Word<'_> {
-            fn text(&self) -> Result<String, Fault> {
-                Ok(self.0.into())
-            }
-        }
+#[sandboxed]
+impl Word<'_> {
+    fn text(&self) -> Result<String, Fault> {
+        Ok(self.0.into())
+    }
+}
 
-        #[allow(dead_code)]
-        #[sandboxed(in = $sandbox)]
-        impl Draft<'_> {
-            fn add(&mut self, page: &str) -> &mut Self {
-                self.0.0.push(page.into());
-                self
-            }
+#[sandboxed]
+impl Draft<'_> {
+    fn add(&mut self, page: &str) -> &mut Self {
+        self.0.0.push(page.into());
+        self
+    }
 
-            fn commit(mut self) {
-                self.1 = self.0.0.len();
-            }
-        }
+    fn commit(mut self) {
+        self.1 = self.0.0.len();
+    }
+}
 
-        fn book(pages: &[&str]) -> BookProxy {
-            BookProxy::new(pages.iter().map(|&page| page.into()).collect())
-        }
-    };
+fn book(sandbox: &Sandbox, pages: &[&str]) -> BookProxy {
+    BookProxy::new(sandbox, pages.iter().map(|&page| page.into()).collect())
 }
 
 both_backends!(
     #[test]
     fn children_and_grandchildren_read_their_parent() {
         sandboxes!(SB.instances(2));
-        family_in!(SB);
-        let (mut book, other) = (book(&["one a", "two b"]), book(&["three"]));
+        let (mut book, other) = (book(&SB, &["one a", "two b"]), book(&SB, &["three"]));
         let first = book.page(0).unwrap().unwrap();
         let second = first.next();
         drop(first);
@@ -146,8 +136,7 @@ both_backends!(
     #[test]
     fn a_mutable_borrow_ends_with_the_drop_or_the_last_call() {
         sandboxes!(SB);
-        family_in!(SB);
-        let mut book = book(&[]);
+        let mut book = book(&SB, &[]);
         book.draft(0).unwrap().add("lost").add("too");
         let mut draft = book.draft(0).unwrap();
         draft.add("kept");
@@ -158,19 +147,18 @@ both_backends!(
     #[test]
     fn a_forgotten_child_keeps_its_parent_borrowed() {
         sandboxes!(SB);
-        family_in!(SB);
         let refusals: [fn(BookProxy) -> Fault; 3] = [
             |mut book| book.add("x").unwrap_err(),
             |mut book| book.draft(0).unwrap_err(),
             |book| book.bind().unwrap_err(),
         ];
         for refusal in refusals {
-            let book = book(&["one"]);
+            let book = book(&SB, &["one"]);
             mem::forget(book.page(0));
             assert_eq!(book.len().unwrap(), 1);
             assert_mentions(refusal(book), "borrowed by a proxy that has not been dropped");
         }
-        let mut book = book(&["one"]);
+        let mut book = book(&SB, &["one"]);
         mem::forget(book.draft(0));
         assert_mentions(book.len().unwrap_err(), "borrowed by a proxy");
     }
@@ -178,9 +166,8 @@ both_backends!(
     #[test]
     fn a_child_that_is_given_another_parent_borrows_that_too() {
         sandboxes!(SB);
-        family_in!(SB);
         for by_page in [false, true] {
-            let (one, mut two) = (book(&["one"]), book(&["two"]));
+            let (one, mut two) = (book(&SB, &["one"]), book(&SB, &["two"]));
             let mut page = PageProxy::first_of(&one);
             match by_page {
                 true => page.turn_to(Some(PageProxy::first_of(&two))),
@@ -195,8 +182,7 @@ both_backends!(
     #[test]
     fn drops_on_many_threads_have_all_happened_before_the_next_call() {
         sandboxes!(SB);
-        family_in!(SB);
-        let mut book = book(&["page 0"]);
+        let mut book = book(&SB, &["page 0"]);
         for round in 1..scaled(200).max(5) {
             thread::scope(|scope| {
                 for page in book.pages().1.into_iter().rev().take(6) {
@@ -211,12 +197,11 @@ both_backends!(
     #[test]
     fn a_fault_makes_the_whole_family_stale() {
         sandboxes!(SB);
-        family_in!(SB);
-        let old = book(&["one"]);
+        let old = book(&SB, &["one"]);
         let page = PageProxy::first_of(&old);
         let word = page.word();
         assert_eq!(kind_of(page.crash()), FaultKind::Segfault);
-        let new = book(&["two"]);
+        let new = book(&SB, &["two"]);
         let kinds = [kind_of(old.len()), kind_of(page.text()), kind_of(word.text())];
         assert_eq!(kinds, [FaultKind::StaleHandle; 3]);
         drop(word);
@@ -226,8 +211,7 @@ both_backends!(
     #[test]
     fn a_call_never_overtakes_the_end_of_a_borrow() {
         sandboxes!(SB.timeout(Duration::from_secs(8)));
-        family_in!(SB);
-        let (mut slow, mut slower, mut book) = (book(&[]), book(&[]), book(&[]));
+        let (mut slow, mut slower, mut book) = (book(&SB, &[]), book(&SB, &[]), book(&SB, &[]));
         // The sweeper may take the first. The second outlasts a call's patience with plain destructors.
         let mut drafts = [slow.draft(300), slower.draft(2100), book.draft(0)].map(Result::unwrap);
         drafts[2].add("lost");
@@ -238,8 +222,7 @@ both_backends!(
     #[test]
     fn borrows_that_take_too_long_to_end_fail_one_call() {
         sandboxes!(SB.timeout(Duration::from_secs(1)));
-        family_in!(SB);
-        let mut books: Vec<_> = (0..30).map(|_| book(&["one"])).collect();
+        let mut books: Vec<_> = (0..30).map(|_| book(&SB, &["one"])).collect();
         let drafts: Vec<_> = books.iter_mut().map(|book| book.draft(60).unwrap()).collect();
         drop(drafts);
         let fault = books[29].len().unwrap_err();
@@ -251,9 +234,8 @@ both_backends!(
     #[test]
     fn guests_use_proxies_that_borrow_as_the_host_does() {
         sandboxes!(SB, OTHER);
-        family_in!(SB);
         fn read_and_write() -> String {
-            let mut book = book(&["one a"]);
+            let mut book = book(&SB, &["one a"]);
             let word = PageProxy::first_of(&book).word().text().unwrap();
             book.draft(0).unwrap().add("lost");
             book.add(&word).unwrap();
