@@ -200,7 +200,7 @@ both_backends!(
         let old = book(&SB, &["one"]);
         let page = PageProxy::first_of(&old);
         let word = page.word();
-        assert_eq!(kind_of(page.crash()), FaultKind::Segfault);
+        assert_eq!(kind_of(page.crash()), FaultKind::Memory);
         let new = book(&SB, &["two"]);
         let kinds = [kind_of(old.len()), kind_of(page.text()), kind_of(word.text())];
         assert_eq!(kinds, [FaultKind::StaleHandle; 3]);

@@ -23,12 +23,15 @@ impl From<FromEnd> for SeekFrom {
     }
 }
 
+/// With another name, so that a listed `String` is still a plain value.
+type Line = String;
+
 both_backends!(
     #[test]
     fn results_are_converted_to_the_listed_types() {
         sandboxes!(SB);
         #[sandboxed(in = SB, proxies(Chars, Drain as Drained))]
-        impl String {
+        impl Line {
             /// A trait's function, and one that cannot fail.
             fn from_str(text: &str) -> Result<Self, Fault>;
             fn clone(&self) -> Self;
@@ -62,14 +65,14 @@ both_backends!(
         }
 
         let plain = " 12 é ";
-        let mut text = StringProxy::from_str(" 12").unwrap();
+        let mut text = LineProxy::from_str(" 12").unwrap();
         text.push_str(" é ");
         assert_eq!(text.trim().unwrap(), plain.trim());
         assert_eq!(text.split_whitespace(), plain.split_whitespace().collect::<Vec<_>>());
         assert_eq!(text.split_once('2'), Some((" 1".into(), " é ".into())));
         assert_eq!((text.as_bytes(), text.len()), (plain.into(), (plain.len(), true)));
         assert_eq!(text.parse::<u8>(), Err(plain.parse::<u8>().unwrap_err().to_string()));
-        assert_eq!(StringProxy::from_str("-7").unwrap().parse::<i16>(), Ok(-7));
+        assert_eq!(LineProxy::from_str("-7").unwrap().parse::<i16>(), Ok(-7));
 
         let mut chars = text.chars();
         assert_eq!((chars.next(), chars.as_str(), chars.count()), (Some(' '), "12 é ".into(), 5));

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use sandgate::{Callback, Shared};
+use sandgate::{Callback, Sandbox, Shared, sandboxed};
 
 use super::calls::calling_empty;
 use crate::data::{GIB, KIB};
@@ -14,10 +14,32 @@ use crate::target::Limit::AtMost;
 
 const EMPTY: &str = "empty call";
 const HANDLE: &str = "call with a handle";
+const CHILD: &str = "call on a proxy that borrows";
 const CALLBACK: &str = "callback";
 const CALL_AND_CALLBACK: &str = "call with one callback";
 const SMALL: &str = "`Shared` of 1 KiB";
 const LARGE: &str = "`Shared` of 1 GiB";
+
+struct Parent(u64);
+struct Child<'a>(&'a u64);
+
+#[sandboxed(in = sandbox, proxies(Child))]
+impl Parent {
+    fn new(sandbox: &Sandbox, number: u64) -> Self {
+        Parent(number)
+    }
+
+    fn child(&self) -> Child<'_> {
+        Child(&self.0)
+    }
+}
+
+#[sandboxed]
+impl Child<'_> {
+    fn read(&self) -> u64 {
+        *self.0
+    }
+}
 
 pub fn run(run: &mut Run) {
     let pace = run.pace(41, 2000);
@@ -36,6 +58,7 @@ pub fn run(run: &mut Run) {
                 );
             }
         }
+        run.target(&format!("{name}, {CHILD} ÷ {HANDLE}"), row.ratio(CHILD, HANDLE), AtMost(1.2));
         run.target(&format!("{name}, {LARGE} ÷ of 1 KiB"), row.ratio(LARGE, SMALL), AtMost(1.1));
         rows.push(row);
     }
@@ -44,6 +67,7 @@ pub fn run(run: &mut Run) {
     let rows = vec![
         by_case(EMPTY),
         by_case(HANDLE),
+        by_case(CHILD),
         by_case(CALLBACK).published("Omniglot 230 ns"),
         by_case(CALL_AND_CALLBACK).published("PKRU-Safe 6.17× direct"),
         by_case(SMALL),
@@ -56,6 +80,8 @@ pub fn run(run: &mut Run) {
 
 fn contenders(guest: &'static Guest) -> Vec<Contender<'static>> {
     let handle = (guest.new_handle)(42);
+    // The contender outlasts this function, and so must what its child borrows.
+    let child = Box::leak(Box::new(ParentProxy::new(guest.sandbox, 42))).child();
     let calls_back = |times| {
         let mut count = 0;
         (guest.call_back)(times, Callback::new(&mut |()| count += 1));
@@ -70,6 +96,7 @@ fn contenders(guest: &'static Guest) -> Vec<Contender<'static>> {
     vec![
         calling_empty(EMPTY, guest.empty),
         Contender::looped(HANDLE, move || (guest.read_handle)(&handle) == 42),
+        Contender::looped(CHILD, move || child.read() == 42),
         Contender::timed(CALLBACK, move |turn| {
             let start = Instant::now();
             calls_back(turn.calls).then(|| start.elapsed())
