@@ -3,7 +3,7 @@
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
-use syn::{FnArg, GenericParam, Receiver, Safety, Signature, parse_quote};
+use syn::{FnArg, Receiver, Safety, Signature, parse_quote};
 
 use super::block::{Method, Source};
 use super::method::applies_to_proxy;
@@ -20,11 +20,7 @@ impl Proxy<'_> {
         names: &[Ident],
     ) -> TokenStream {
         let (self_ty, name, span) = (self.proxied.self_ty, &sig.ident, at(&sig.ident));
-        let generics = sig.generics.params.iter().filter_map(|parameter| match parameter {
-            GenericParam::Type(parameter) => Some(&parameter.ident),
-            GenericParam::Const(parameter) => Some(&parameter.ident),
-            GenericParam::Lifetime(_) => None,
-        });
+        let generics = call::generic_arguments(sig);
         let mut definition = None;
         let mut call = match &method.source {
             Source::Inherent => {
