@@ -3,6 +3,7 @@
 use std::time::Duration;
 use std::{mem, thread};
 
+use sandgate::Shared;
 use sandgate_fixtures::bugs;
 
 use crate::harness::*;
@@ -20,7 +21,19 @@ impl Drop for Draft<'_> {
     }
 }
 
-#[sandboxed(in = sandbox, proxies(Page, Draft))]
+/// Is slow to drop until the host sets the shared byte at this address.
+struct Bookmark<'a>(&'a Book, usize);
+
+impl Drop for Bookmark<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the host keeps the buffer, so it stays mapped.
+        if unsafe { bugs::read_at(self.1) } == 0 {
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
+#[sandboxed(in = sandbox, proxies(Bookmark, Draft, Page))]
 impl Book {
     fn new(sandbox: &Sandbox, pages: Vec<String>) -> Self {
         Book(pages)
@@ -37,6 +50,10 @@ impl Book {
     fn draft(&mut self, milliseconds: u64) -> Result<Draft<'_>, Fault> {
         let kept = self.0.len();
         Ok(Draft(self, kept, Duration::from_millis(milliseconds)))
+    }
+
+    fn bookmarks(&self, hurry: &mut Shared) -> Vec<Bookmark<'_>> {
+        (0..400).map(|_| Bookmark(self, hurry.as_mut_ptr().expose_provenance())).collect()
     }
 
     fn add(&mut self, page: &str) -> Result<&mut Self, Fault> {
@@ -106,6 +123,13 @@ impl Draft<'_> {
 
     fn commit(mut self) {
         self.1 = self.0.0.len();
+    }
+}
+
+#[sandboxed(proxies(Book))]
+impl Bookmark<'_> {
+    fn is_in(&self, book: &Book) -> bool {
+        std::ptr::eq(self.0, book)
     }
 }
 
@@ -222,18 +246,20 @@ both_backends!(
     #[test]
     fn borrows_that_take_too_long_to_end_fail_one_call() {
         sandboxes!(SB.timeout(Duration::from_secs(1)));
-        let mut books: Vec<_> = (0..30).map(|_| book(&SB, &["one"])).collect();
-        let drafts: Vec<_> = books.iter_mut().map(|book| book.draft(60).unwrap()).collect();
-        drop(drafts);
-        let fault = books[29].len().unwrap_err();
+        let (mut book, mut hurry) = (book(&SB, &[]), Shared::new(&SB, 1).unwrap());
+        let bookmarks = book.bookmarks(&mut hurry);
+        assert!(bookmarks[0].is_in(&book));
+        drop(bookmarks);
+        let fault = book.add("x").unwrap_err();
         assert_eq!(fault.kind(), FaultKind::Timeout);
         assert_mentions(fault, "drops of proxies that borrow");
-        wait_until("the borrows have ended", || books[29].len().is_ok());
+        hurry.write_at(0, &[1]);
+        wait_until("the borrows have ended", || book.add("x").is_ok());
     }
 
     #[test]
     fn guests_use_proxies_that_borrow_as_the_host_does() {
-        sandboxes!(SB, OTHER);
+        sandboxes!(SB, OTHER.allow_calls(&[&SB]));
         fn read_and_write() -> String {
             let mut book = book(&SB, &["one a"]);
             let word = PageProxy::first_of(&book).word().text().unwrap();

@@ -94,13 +94,7 @@ impl Operand {
             step(each(&|it| quote!(#private::#lend(#it))));
             match self.lifetime().filter(|lifetime| kept.contains(lifetime)).map(region) {
                 Some(region) => step(each(&|it| quote!(#region.#extend(#it)))),
-                None if self.is_optional => {
-                    let borrowed = quote!(::core::option::Option::from(#borrow #name));
-                    let lent = local("lent");
-                    let ty = quote!(::core::option::Option::<#borrow _>);
-                    step(quote!(#ty::map(#borrowed, |#lent| #borrow **#lent)));
-                }
-                None => step(quote!(#borrow *#name)),
+                None => step(self.map(quote!(#borrow #name), |it| quote!(#borrow **#it))),
             }
         }
         if let Some(region) = proxied::lifetime_of(&self.ty).map(region) {
