@@ -7,5 +7,21 @@
 struct Guide;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/arguments.md")]
+struct Arguments;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/proxies.md")]
+struct Proxies;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/sandboxes.md")]
+struct Sandboxes;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/c-libraries.md")]
+struct CLibraries;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/service.md")]
 struct Service;
