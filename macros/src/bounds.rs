@@ -4,7 +4,7 @@
 //! library, so that the guest has a stand-in with the same ones.
 
 use proc_macro2::Ident;
-use quote::quote_spanned;
+use quote::{ToTokens, quote_spanned};
 use syn::{
     FnArg, GenericArgument, PathArguments, PathSegment, Signature, Type, TypeParamBound,
     WherePredicate,
@@ -87,6 +87,8 @@ fn target(segment: &PathSegment) -> Option<&Type> {
 }
 
 /// `ty`, with `impl Trait` in the place of each type parameter of `sig` that could be written so.
+/// An array that the `where` clause bounds as a whole, as in `[T; N]: Serialize`, is sealed against being taken
+/// apart, since nothing may be known of its elements.
 pub fn inline(ty: &Type, sig: &Signature) -> Type {
     let mut ty = ty.clone();
     inline_into(&mut ty, sig, &mut Vec::new());
@@ -112,9 +114,18 @@ fn inline_into(ty: &mut Type, sig: &Signature, names: &mut Vec<Ident>) {
     {
         names.push(name.clone());
         *ty = inlined;
+    } else if matches!(ty, Type::Array(_)) && is_bounded(ty, sig) {
+        *ty = Type::Verbatim(ty.to_token_stream());
     } else {
         types::parts_mut(ty).into_iter().for_each(|part| inline_into(part, sig, names));
     }
+}
+
+fn is_bounded(ty: &Type, sig: &Signature) -> bool {
+    let spelling = ty.to_token_stream().to_string();
+    sig.generics.where_clause.iter().flat_map(|clause| &clause.predicates).any(|predicate| {
+        matches!(predicate, WherePredicate::Type(it) if it.bounded_ty.to_token_stream().to_string() == spelling)
+    })
 }
 
 /// Whether the result or another bound depends on which type this parameter is.

@@ -155,7 +155,8 @@ impl Call<'_> {
     /// An expression of type `Result<Output, Fault>`.
     pub fn outcome(&self) -> TokenStream {
         let private = private(self.options, at(&self.output));
-        let Some(conversion) = Conversion::of(&self.output, &private).filter(|_| self.is_serde())
+        let Some(conversion) = Conversion::of(&bounds::inline(&self.output, self.sig), &private)
+            .filter(|_| self.is_serde())
         else {
             return self.outcome_as(&self.output, &self.body);
         };

@@ -5,7 +5,7 @@ use quote::quote;
 use syn::visit::{self, Visit};
 use syn::{FnArg, PathSegment, Signature, Type};
 
-use crate::{types, warning};
+use crate::warning;
 
 const CELLS: [&str; 9] = [
     "AtomicCell",
@@ -23,13 +23,9 @@ const CELLS: [&str; 9] = [
 pub fn warnings(sig: &Signature, stays: &dyn Fn(&Type) -> bool) -> Vec<TokenStream> {
     let warn = |input: &FnArg| {
         let FnArg::Typed(typed) = input else { return None };
-        let (ty, is_shared) = match types::peel(&typed.ty) {
-            Type::Reference(reference) => (&*reference.elem, reference.mutability.is_none()),
-            ty => (ty, false),
-        };
-        let mut finder = FindCell { is_shared, found: None };
-        finder.visit_type(ty);
-        let cell = finder.found.filter(|_| !stays(ty))?;
+        let mut finder = FindCell { is_shared: false, stays, found: None };
+        finder.visit_type(&typed.ty);
+        let cell = finder.found?;
         let message = format!(
             "the guest gets a copy of this shared `{cell}`, so writes to it never reach the \
              caller; take its value by `&mut`, or return the new one"
@@ -44,10 +40,20 @@ pub fn warnings(sig: &Signature, stays: &dyn Fn(&Type) -> bool) -> Vec<TokenStre
 struct FindCell<'a> {
     /// Whether the caller has another way to what is being visited.
     is_shared: bool,
+    stays: &'a dyn Fn(&Type) -> bool,
     found: Option<&'a Ident>,
 }
 
 impl<'a> Visit<'a> for FindCell<'a> {
+    fn visit_type(&mut self, ty: &'a Type) {
+        let outside = self.is_shared;
+        self.is_shared |= matches!(ty, Type::Reference(it) if it.mutability.is_none());
+        if !(self.stays)(ty) {
+            visit::visit_type(self, ty);
+        }
+        self.is_shared = outside;
+    }
+
     fn visit_path_segment(&mut self, segment: &'a PathSegment) {
         let name = segment.ident.to_string();
         // A `Cell` with no argument is some other thing, such as a spreadsheet's.
@@ -56,7 +62,7 @@ impl<'a> Visit<'a> for FindCell<'a> {
             self.found.get_or_insert(&segment.ident);
         } else if name != "Handle" && name != "PhantomData" {
             let outside = self.is_shared;
-            self.is_shared |= name == "Arc" || name == "Rc";
+            self.is_shared |= ["Arc", "AsRef", "Rc"].contains(&&*name);
             visit::visit_path_segment(self, segment);
             self.is_shared = outside;
         }

@@ -70,9 +70,9 @@ pub fn only_argument<'a>(ty: &'a Type, name: &str) -> Option<&'a Type> {
     arguments(ty).next().filter(|_| is_named(ty, &[name]) && arguments(ty).count() == 1)
 }
 
-/// The types directly inside a reference, slice, array, tuple, `Option` or `Vec`.
+/// The types directly inside a reference, slice, array, tuple, `Option`, `Result` or `Vec`.
 pub fn parts_mut(ty: &mut Type) -> Vec<&mut Type> {
-    let is_container = is_named(ty, &["Option", "Vec"]);
+    let is_container = is_named(ty, &["Option", "Result", "Vec"]);
     match ty {
         Type::Array(array) => vec![&mut array.elem],
         Type::Group(group) => vec![&mut group.elem],

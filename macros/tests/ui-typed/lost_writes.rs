@@ -38,4 +38,7 @@ sandgate::sandbox! {
     fn lost_in_a_form(_cache: &RefCell<u8>) {}
 }
 
+#[sandboxed]
+fn lost_in_a_part(_lost: Option<(u8, &AtomicU32)>, _not_lost: Option<&mut AtomicU32>) {}
+
 fn main() {}

@@ -101,7 +101,7 @@ impl<'de, 'call, D: Deserializer<'de>> Deserializer<'call> for Bridge<'de, 'call
         deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
         deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
         deserialize_byte_buf() deserialize_option() deserialize_unit() deserialize_map()
-        deserialize_identifier() deserialize_ignored_any()
+        deserialize_ignored_any()
         deserialize_unit_struct(name: Name) deserialize_newtype_struct(name: Name)
         deserialize_tuple(len: usize) deserialize_tuple_struct(name: Name, len: usize)
         deserialize_struct(name: Name, fields: Names) deserialize_enum(name: Name, variants: Names)
@@ -111,6 +111,15 @@ impl<'de, 'call, D: Deserializer<'de>> Deserializer<'call> for Bridge<'de, 'call
     fn deserialize_any<V: Visitor<'call>>(self, visitor: V) -> Result<V::Value, D::Error> {
         let (deserializer, visitor) = self.pass(visitor, Wants::Borrowed);
         deserializer.deserialize_any(visitor)
+    }
+
+    #[inline]
+    fn deserialize_identifier<V: Visitor<'call>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        // A plain field's name becomes a number. With `flatten`, the name itself is put aside.
+        let is_put_aside = std::mem::needs_drop::<V::Value>();
+        let (deserializer, visitor) =
+            self.pass(visitor, if is_put_aside { Wants::Borrowed } else { Wants::Owned });
+        deserializer.deserialize_identifier(visitor)
     }
 
     #[inline]

@@ -27,6 +27,13 @@ both_backends!(
             (square[32][31], (!rows.is_empty()).then_some(rows))
         }
 
+        pub fn bounded_whole<T, const N: usize>(array: [T; N], _lent: &[T; N]) -> Option<[T; N]>
+        where
+            [T; N]: serde::Serialize + serde::de::DeserializeOwned,
+        {
+            Some(array)
+        }
+
         pub fn short(id: [u8; SHORT], ids: Vec<[u8; SHORT]>) -> [u8; SHORT] {
             ids.into_iter().fold(id, Ord::max)
         }
@@ -49,6 +56,7 @@ both_backends!(
             reversed(from_fn::<_, 33, _>(|at| at.to_string())),
             nested(vec![], [[1; 33]; 33]),
             nested(vec![[-1; 40], from_fn(|at| at as i16)], [from_fn(|at| at as u8); 33]),
+            bounded_whole([1, 2], &[3, 4]),
             short([1; SHORT], vec![[0; SHORT], from_fn(|at| at as u8 + 1)]),
         );
     }

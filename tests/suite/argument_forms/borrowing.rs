@@ -52,14 +52,48 @@ both_backends!(
         fn custom(sandbox: &Sandbox, a: Query<'_>, b: &Query<'_>, c: &[Query<'_>], d: Option<&Query<'_>>) -> String {
             show(a, b, c, d)
         }
-        sandboxes!(FAST.codec(Format::Fast), BINCODE.codec(Format::Bincode));
+        const fn with(format: Format) -> Sandbox {
+            Sandbox::named("codec").backend(BACKEND).codec(format)
+        }
+        static FAST: Sandbox = with(Format::Fast);
+        #[cfg(feature = "bincode")]
+        static BINCODE: Sandbox = with(Format::Bincode);
+        #[cfg(feature = "cbor")]
+        static CBOR: Sandbox = with(Format::Cbor);
+        static CODECS: &[&Sandbox] = &[&FAST, #[cfg(feature = "bincode")] &BINCODE, #[cfg(feature = "cbor")] &CBOR];
         let long = "long ".repeat(5000);
         let (a, b, c) = (query("é"), query(&long), [Query::default(), query("c")]);
         let expected = show(a.clone(), &b, &c, Some(&a));
-        for sandbox in [&FAST, #[cfg(feature = "bincode")] &BINCODE] {
+        for &sandbox in CODECS {
+            lease!(*sandbox);
             assert_eq!(configured(sandbox, a.clone(), &b, &c, Some(&a)), expected);
+            assert_eq!(custom(sandbox, a.clone(), &b, &c, Some(&a)), expected);
         }
-        assert_eq!(custom(&FAST, a.clone(), &b, &c, Some(&a)), expected);
+    }
+
+    #[cfg(feature = "cbor")]
+    #[test]
+    fn what_serde_puts_aside_can_borrow_too() {
+        #[derive(Debug, Deserialize, Serialize)]
+        #[serde(untagged)]
+        enum Key<'a> {
+            Number(u32),
+            Name(&'a str),
+        }
+        #[derive(Debug, Deserialize, Serialize)]
+        struct Record<'a> {
+            key: Key<'a>,
+            title: &'a str,
+            #[serde(flatten)]
+            rest: BTreeMap<&'a str, &'a str>,
+        }
+        sandboxes!(CBOR.codec(Format::Cbor));
+        #[sandboxed(in = CBOR)]
+        fn show(record: &Record<'_>) -> String {
+            format!("{record:?}")
+        }
+        let record = Record { key: Key::Name("n"), title: "t", rest: [("k", "v")].into() };
+        assert_eq!(show(&record), format!("{record:?}"));
     }
 
     #[test]

@@ -41,6 +41,7 @@ mod capabilities;
 mod generic;
 mod interfaces;
 mod references;
+mod spellings;
 
 mod prelude {
     pub use std::borrow::Cow;

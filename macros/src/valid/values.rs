@@ -1,21 +1,15 @@
-//! Refuses what can never cross, where the compiler's own message would be obscure.
-//! The trait bounds of the runtime decide the rest.
+//! Checks the type of one argument or result.
 
-use proc_macro2::{Group, Ident, TokenTree};
-use quote::ToTokens;
-use syn::visit::Visit;
-use syn::{
-    Error, FnArg, Generics, Lifetime, PatType, Result, ReturnType, Signature, Type, WherePredicate,
-};
+use syn::{PatType, Result, Signature, Type};
 
+use super::refuse;
 use crate::convert::Conversion;
-use crate::options::Options;
-use crate::shape::{Access, Sequence, Shape};
+use crate::shape::{Access, Shape};
 use crate::{bounds, tokens, types};
 
 const POINTER: &str = "a raw pointer means nothing on the other side of a sandbox; \
                        pass the data, or keep the pointer in the guest in a `Handle`";
-const STATIC: &str = "the guest's copy lasts only for the call, so it cannot be `'static`";
+pub const STATIC: &str = "the guest's copy lasts only for the call, so it cannot be `'static`";
 const FUNCTION: &str = "a function pointer cannot cross a sandbox; use a `Callback`";
 const CLOSURE: &str = "a closure cannot cross a sandbox; take a `Callback<'_, A, R>`";
 const ASYNC_STREAM: &str = "an `async fn` cannot take a stream, whose reads and writes would block the \
@@ -30,154 +24,7 @@ const LISTED: &str = "a call passes a fixed number of handles and files; take ea
 const GENERIC: &str = "a value with only these bounds cannot cross a sandbox; take a concrete type, \
                        such as a `Vec` for an iterator, or add `Serialize + DeserializeOwned` to them";
 
-/// Checks the options of anything but an `impl` block.
-pub fn without_proxy(options: Options) -> Result<Options> {
-    if let Some(name) = &options.proxy {
-        refuse(name, "`proxy` belongs on an `impl` block")?;
-    }
-    if let Some(path) = options.proxies.iter().flatten().next() {
-        refuse(path, "`proxies` belongs on an `impl` block")?;
-    }
-    Ok(options)
-}
-
-/// Checks the options of anything but a module.
-pub fn without_strict(options: Options) -> Result<Options> {
-    if let Some(word) = &options.strict {
-        refuse(word, "`strict` belongs on a `mod`")?;
-    }
-    Ok(options)
-}
-
-pub fn function(sig: &Signature) -> Result<()> {
-    match sig.receiver() {
-        Some(receiver) => refuse(
-            receiver,
-            "a method cannot be sandboxed on its own; put `#[sandboxed]` on its `impl` block",
-        ),
-        None => method(sig),
-    }
-}
-
-/// Checks everything but the receiver.
-pub fn method(sig: &Signature) -> Result<()> {
-    if let Some(constness) = &sig.constness {
-        return refuse(constness, "a sandboxed function cannot be `const`");
-    }
-    if let Some(variadic) = &sig.variadic {
-        return refuse(variadic, "variadic arguments cannot cross a sandbox");
-    }
-    lifetimes(&sig.generics)?;
-    for input in &sig.inputs {
-        if let FnArg::Typed(typed) = input {
-            argument(typed, sig)?;
-        }
-    }
-    match &sig.output {
-        ReturnType::Default => Ok(()),
-        ReturnType::Type(_, ty) => result(ty),
-    }
-}
-
-/// A body cannot name a type that stays on the host. One with items may have its own of that name.
-pub fn body(sig: &Signature, body: &Group) -> Result<()> {
-    let has_items = ["fn", "impl", "struct"].iter().any(|word| tokens::has_word(body, word));
-    match named_stand_in(sig, body).filter(|_| !has_items) {
-        Some(name) => {
-            let message = format!(
-                "the guest gets a stand-in for a `{name}`, so the body cannot name that type; \
-                 let it be inferred, or take a concrete type"
-            );
-            refuse(name, &message)
-        }
-        None => Ok(()),
-    }
-}
-
-/// Where `body` names a type parameter for which the guest has a stand-in.
-pub fn named_stand_in(sig: &Signature, body: &Group) -> Option<Ident> {
-    let (replaced, mut found) = (bounds::replaced(sig), None);
-    tokens::each_word(body.stream(), &mut |_, rest| match &rest[0] {
-        TokenTree::Ident(word) if replaced.contains(word) => _ = found.get_or_insert(word.clone()),
-        _ => {}
-    });
-    found
-}
-
-/// C knows no Rust strings, and no pointer that has a length.
-pub fn foreign_function(sig: &Signature) -> Result<()> {
-    let is_string = |ty| types::is_named(ty, &["str", "OsStr", "Path"]);
-    let is_wide = |ty| {
-        is_string(ty) || types::is_named(ty, &["CStr"]) || matches!(types::peel(ty), Type::Slice(_))
-    };
-    let not_for_c = "C has no such type; declare the function with a number, a `&CStr`, a slice or \
-                     a reference, or with an `Option` of one of the last three for a pointer that may be null";
-    for input in &sig.inputs {
-        let FnArg::Typed(PatType { ty, .. }) = input else { continue };
-        let shape = Shape::of(ty);
-        let (shape, is_optional) = match &shape {
-            Shape::Option(some) => (&**some, true),
-            shape => (shape, false),
-        };
-        match *shape {
-            Shape::Whole(Access::Shared | Access::Exclusive, target) if is_string(target) => {
-                return refuse(ty, "C takes a string as `&CStr`");
-            }
-            Shape::Whole(Access::Value, _) if is_optional => return refuse(ty, not_for_c),
-            Shape::Whole(_, target) if !has_reference(target) => {}
-            Shape::List { sequence: Sequence::Slice, target, is_of_views: false }
-                if !is_wide(target) => {}
-            Shape::LongArray { .. } | Shape::Stream(_) => {}
-            _ => return refuse(ty, not_for_c),
-        }
-    }
-    function(sig)
-}
-
-fn has_reference(ty: &Type) -> bool {
-    let find = |part: &Type| if let Type::Reference(_) = part { refuse(part, "") } else { Ok(()) };
-    parts(ty, &find).is_err()
-}
-
-/// Refuses the bounds that could make a lifetime parameter `'static`. A trait can: `&'a str: Any`.
-fn lifetimes(generics: &Generics) -> Result<()> {
-    let mut bounds: Vec<_> = generics.lifetimes().flat_map(|parameter| &parameter.bounds).collect();
-    for predicate in generics.where_clause.iter().flat_map(|clause| &clause.predicates) {
-        match predicate {
-            WherePredicate::Lifetime(predicate) => bounds.extend(&predicate.bounds),
-            WherePredicate::Type(predicate) => {
-                let mut finder = FindParameter { generics, found: None };
-                finder.visit_type(&predicate.bounded_ty);
-                if let Some(lifetime) = finder.found {
-                    let message = "a bound could make this lifetime outlast the call; \
-                                   write `for<'a>` in front of the bound instead";
-                    return refuse(lifetime, message);
-                }
-            }
-            _ => {}
-        }
-    }
-    match bounds.into_iter().find(|bound| bound.ident == "static") {
-        Some(bound) => refuse(bound, STATIC),
-        None => Ok(()),
-    }
-}
-
-/// Finds a use of one of the function's lifetime parameters.
-struct FindParameter<'a> {
-    generics: &'a Generics,
-    found: Option<&'a Lifetime>,
-}
-
-impl<'a> Visit<'a> for FindParameter<'a> {
-    fn visit_lifetime(&mut self, lifetime: &'a Lifetime) {
-        if self.generics.lifetimes().any(|parameter| parameter.lifetime.ident == lifetime.ident) {
-            self.found = Some(lifetime);
-        }
-    }
-}
-
-fn argument(argument: &PatType, sig: &Signature) -> Result<()> {
+pub fn argument(argument: &PatType, sig: &Signature) -> Result<()> {
     if let Some(cfg) = argument.attrs.iter().find(|attr| attr.path().is_ident("cfg")) {
         return refuse(cfg, "put `cfg` on the sandboxed function, not on one argument");
     }
@@ -202,12 +49,9 @@ fn argument(argument: &PatType, sig: &Signature) -> Result<()> {
     })
 }
 
-/// An argument's type after its conversions.
+/// A type of `sig` after its conversions.
 pub fn as_it_crosses(ty: &Type, sig: &Signature) -> Type {
-    converted(bounds::inline(ty, sig))
-}
-
-fn converted(ty: Type) -> Type {
+    let ty = bounds::inline(ty, sig);
     Conversion::of(&ty, &quote::quote!(sandgate)).map_or(ty, |conversion| conversion.ty)
 }
 
@@ -274,7 +118,7 @@ fn callback(ty: &Type) -> Result<()> {
     })
 }
 
-fn result(ty: &Type) -> Result<()> {
+pub fn result(ty: &Type, sig: &Signature) -> Result<()> {
     parts(ty, &|part| match part {
         Type::ImplTrait(_) => refuse(part, "the host must know the type of a result; name it"),
         _ => Ok(()),
@@ -283,7 +127,7 @@ fn result(ty: &Type) -> Result<()> {
         Type::Never(_) => refuse(ty, "a sandboxed function cannot return `!`; return `()`"),
         _ => {
             let borrowed = "a result cannot borrow from the sandbox; return an owned type";
-            owned(&converted(ty.clone()), borrowed)
+            owned(&as_it_crosses(ty, sig), borrowed)
         }
     }
 }
@@ -305,7 +149,7 @@ fn owned_part(part: &Type, if_borrowed: &str) -> Result<()> {
 
 /// Visits `ty` and the types that surely travel with it. The argument of an unknown generic type
 /// may not: `Handle<*mut T>` is fine.
-fn parts(ty: &Type, check: &dyn Fn(&Type) -> Result<()>) -> Result<()> {
+pub fn parts(ty: &Type, check: &dyn Fn(&Type) -> Result<()>) -> Result<()> {
     let ty = types::peel(ty);
     check(ty)?;
     match ty {
@@ -323,8 +167,4 @@ fn parts(ty: &Type, check: &dyn Fn(&Type) -> Result<()>) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-fn refuse(tokens: impl ToTokens, message: &str) -> Result<()> {
-    Err(Error::new_spanned(tokens, message))
 }
