@@ -142,6 +142,30 @@ both_backends!(
     }
 
     #[test]
+    fn arguments_may_borrow() {
+        #[derive(Serialize, Deserialize, Debug)]
+        struct Query<'a> {
+            bytes: &'a [u8],
+            #[serde(borrow, flatten)]
+            terms: BTreeMap<&'a str, Term<'a>>,
+        }
+        #[derive(Serialize, Deserialize, Debug)]
+        #[serde(untagged)]
+        enum Term<'a> {
+            Word(&'a str),
+            Other(Value),
+        }
+        #[sandboxed(in = SB)]
+        fn describe(query: &Query<'_>, limit: Option<&Value>, key: [u8; 40]) -> String {
+            format!("{query:?} {limit:?} {key:?}")
+        }
+        sandboxes!(SB.codec(Format::Cbor));
+        let terms = [("a", Term::Word("é")), ("b", Term::Other(json!([1])))].into();
+        let (query, limit, key) = (Query { bytes: &[1, 200], terms }, Some(&Value::Null), [9; 40]);
+        assert_eq!(describe(&query, limit, key), format!("{query:?} {limit:?} {key:?}"));
+    }
+
+    #[test]
     fn errors_keep_their_chains_and_faults() {
         #[derive(Debug)]
         struct Context(io::Error);
