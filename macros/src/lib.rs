@@ -20,6 +20,7 @@ mod options;
 mod warning;
 mod lifetimes;
 mod lost_writes;
+mod async_callback;
 mod valid;
 mod place;
 mod call;

@@ -19,7 +19,8 @@ use crate::values::{
 ///
 /// Its argument is validated like any reply. If the closure panics, the instance is discarded and
 /// the panic goes on in the caller. Time spent in it does not count towards the timeout.
-/// It works only on the guest's thread that runs the function's body.
+/// It works only on the guest's thread that runs the function's body. An `async fn` cannot run one:
+/// that gives a warning when it is compiled, and a fault of kind `Encode` when it is called.
 ///
 /// ```
 /// use sandgate::{Callback, sandboxed};

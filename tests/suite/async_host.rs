@@ -188,6 +188,30 @@ both_backends!(
     }
 
     #[test]
+    #[deny(unfulfilled_lint_expectations)]
+    fn taking_a_callback_warns_and_fails_the_call() {
+        sandboxes!(SB);
+        #[expect(deprecated)]
+        #[sandboxed(in = SB)]
+        async fn ask(callback: Option<sandgate::Callback<'_, (), u8>>) -> Result<u8, Fault> {
+            Ok(callback.map_or(0, |callback| callback.call(())))
+        }
+        #[expect(deprecated)]
+        #[allow(dead_code, reason = "only its warning matters")]
+        mod method {
+            pub struct Asker;
+            #[sandgate::sandboxed]
+            impl Asker {
+                pub async fn ask(&self, _callback: sandgate::Callback<'_, (), ()>) {}
+            }
+        }
+        let fault = run(ask(Some(sandgate::Callback::new(&mut |()| 1)))).unwrap_err();
+        assert_eq!(fault.kind(), FaultKind::Encode);
+        assert_mentions(fault, "cannot take a callback");
+        assert_eq!(run(ask(None)).unwrap(), 0);
+    }
+
+    #[test]
     fn awaiting_the_same_instance_in_a_callback_is_reentrant() {
         sandboxes!(SB);
         #[sandboxed(in = SB)]

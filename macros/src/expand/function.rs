@@ -10,7 +10,7 @@ use crate::function::Function;
 use crate::hygiene;
 use crate::lifetimes::Free;
 use crate::options::Options;
-use crate::{lost_writes, types, valid};
+use crate::{async_callback, lost_writes, types, valid};
 
 pub fn attribute(options: &Options, function: Function) -> Result<TokenStream> {
     valid::function(&function.sig)?;
@@ -27,7 +27,8 @@ pub fn expand(
 ) -> TokenStream {
     let Function { outer_attrs, vis, mut sig, inner_attrs, body } = function;
     let output = types::output(&sig.output);
-    let warnings = lost_writes::warnings(&sig, &|_| false);
+    let warnings =
+        [lost_writes::warnings(&sig, &|_| false), async_callback::warnings(&sig)].concat();
     let free = Free::named_in(&body, &sig);
     let proofs = free.proofs(&sig, &options.sandgate());
     let is_free = |ty: &Type| match types::peel(ty) {

@@ -22,7 +22,7 @@ use syn::{Error, FnArg, ImplItem, ItemImpl, Result, parse_quote};
 use self::block::{Block, Method};
 use self::proxied::Proxied;
 use crate::options::Options;
-use crate::{lost_writes, warning};
+use crate::{async_callback, lost_writes, warning};
 
 pub fn expand(options: Result<Options>, written: &ItemImpl) -> Result<TokenStream> {
     // The proxy exists even if the options are wrong, or each of its uses would be an error too.
@@ -159,7 +159,8 @@ impl Proxy<'_> {
     fn warnings(&self, method: &Method) -> TokenStream {
         let conditions = warning::conditions(&self.block.attrs);
         let conditions: Vec<_> = conditions.chain(warning::conditions(&method.attrs)).collect();
-        let warnings = lost_writes::warnings(&method.sig, &|ty| self.proxied.contains(ty));
+        let mut warnings = lost_writes::warnings(&method.sig, &|ty| self.proxied.contains(ty));
+        warnings.extend(async_callback::warnings(&method.sig));
         warnings.iter().map(|warning| quote!(#(#conditions)* #warning)).collect()
     }
 
