@@ -7,8 +7,8 @@
 //! |---|---|
 //! | `None` | `null` |
 //! | `()`, a unit struct | `undefined` |
-//! | `Some(value)` | the value, under [`SOME`] if that is one of those two or has this tag itself |
-//! | a slice of `u8` | a byte string under [`BYTE_ARRAY`] |
+//! | `Some(value)` | the value, under `SOME` if that is one of those two or has this tag itself |
+//! | a slice of `u8` | a byte string under `BYTE_ARRAY` |
 //! | `u128`, `i128` | a bignum, however small |
 //! | a struct | a map by its field names |
 //! | a variant | its name, or a map from that to its data |
@@ -17,8 +17,8 @@
 //!
 //! Types take their human-readable form. That is the only one which serde asks for when it reads
 //! from its buffer, as it does for `flatten` and for untagged and internally tagged enums. No wrapper
-//! sees that reading, so its stack is provided in [`decode`], its copies are paid for in [`de`], and
-//! its time is bounded in [`retries`].
+//! sees that reading, so its stack is provided in [`decode`], its copies are paid for in `de`, and
+//! its time is bounded in `retries`.
 
 mod retries;
 mod item;
