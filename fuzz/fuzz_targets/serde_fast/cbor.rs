@@ -1,7 +1,7 @@
 //! Decodes arbitrary bytes as CBOR, within the limits.
 
 use std::collections::BTreeMap;
-use std::ffi::CString;
+use std::ffi::{CString, c_char};
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,13 @@ enum Buffered {
 enum Tagged {
     A,
     B { b: Option<Box<Buffered>> },
+}
+
+/// With this check, AddressSanitizer makes a shadow stack at each switch of stacks, and corosensei
+/// never has it freed. Most inputs switch here, so memory would run out within seconds.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const c_char {
+    c"detect_stack_use_after_return=0".as_ptr()
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
