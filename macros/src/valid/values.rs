@@ -24,6 +24,9 @@ const LISTED: &str = "a call passes a fixed number of handles and files; take ea
 const GENERIC: &str = "a value with only these bounds cannot cross a sandbox; take a concrete type, \
                        such as a `Vec` for an iterator, or add `Serialize + DeserializeOwned` to them";
 
+const CONTAINERS: [&str; 9] =
+    ["BTreeMap", "BTreeSet", "Box", "HashMap", "HashSet", "Option", "Result", "Vec", "VecDeque"];
+
 pub fn argument(argument: &PatType, sig: &Signature) -> Result<()> {
     if let Some(cfg) = argument.attrs.iter().find(|attr| attr.path().is_ident("cfg")) {
         return refuse(cfg, "put `cfg` on the sandboxed function, not on one argument");
@@ -127,7 +130,15 @@ pub fn result(ty: &Type, sig: &Signature) -> Result<()> {
         Type::Never(_) => refuse(ty, "a sandboxed function cannot return `!`; return `()`"),
         _ => {
             let borrowed = "a result cannot borrow from the sandbox; return an owned type";
-            owned(&as_it_crosses(ty, sig), borrowed)
+            let ty = as_it_crosses(ty, sig);
+            owned(&ty, borrowed)?;
+            // An alias such as `DbResult<T>` is most likely a `Result`.
+            types::ok_type(&ty).map_or(Ok(()), |ok| {
+                parts(ok, &|part| match part {
+                    Type::Reference(_) => refuse(part, borrowed),
+                    _ => Ok(()),
+                })
+            })
         }
     }
 }
@@ -162,7 +173,7 @@ pub fn parts(ty: &Type, check: &dyn Fn(&Type) -> Result<()>) -> Result<()> {
                 _ => Ok(()),
             })
         }
-        _ if types::is_named(ty, &["Box", "Option", "Result", "Vec"]) => {
+        _ if types::is_named(ty, &CONTAINERS) => {
             types::arguments(ty).try_for_each(|part| parts(part, check))
         }
         _ => Ok(()),
