@@ -97,9 +97,10 @@ both_backends!(
     fn a_wild_read_just_beyond_the_stack_is_no_stack_overflow() {
         sandboxes!(SB.stack_size(256 << 10));
         provoke(&SB, FaultKind::Memory, |()| {
-            let on_stack = black_box(0u8);
+            let on_stack = 0u8;
+            // The read is in C, because an optimiser may delete one that it sees leave a variable.
             // SAFETY: it ends only the guest.
-            unsafe { (&raw const on_stack).wrapping_sub(512 << 10).read_volatile() };
+            unsafe { bugs::read_at((&raw const on_stack).addr() - (512 << 10)) };
         });
     }
 
