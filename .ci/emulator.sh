@@ -5,6 +5,10 @@
 # The machine's files.
 root=$scratch/root
 
+# With ERMS, the kernel and glibc clear and copy memory with instructions that QEMU runs byte by byte.
+# shellcheck disable=SC2034 # for the callers of `emulate`
+emulated_cpu=max,la57=off,erms=off
+
 # Whether mpk can run without the emulator. EMULATE=1 says no.
 has_keys() { [ -z "${EMULATE:-}" ] && grep -qw ospke /proc/cpuinfo; }
 

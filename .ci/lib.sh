@@ -12,6 +12,10 @@ mkdir -p "$cache"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
+# With these arguments, the png example, the case studies and the emulated suite share their dependencies.
+# shellcheck disable=SC2034 # for those scripts
+shared_release=(--release --package sandgate --features 'sandgate/async,sandgate/cbor')
+
 step() {
     printf '\n==> [%ds] %s\n' "$SECONDS" "$*"
 }

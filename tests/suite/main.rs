@@ -5,18 +5,9 @@
 mod harness;
 
 mod affinity;
-mod argument_forms;
-mod arguments;
 #[cfg(feature = "async")]
 mod async_host;
-mod borrowing_proxies;
-mod callbacks;
-mod codecs;
 mod containers;
-mod deep_values;
-mod destructors;
-mod error_chains;
-mod explanations;
 mod faults;
 mod fork_locks;
 mod forks;
@@ -30,51 +21,33 @@ mod guest_signals;
 mod guest_locks;
 mod guest_threads;
 mod guest_variables;
-mod handle_calls;
-mod handles;
 mod hardening;
 mod host_filters;
 mod host_limits;
 mod host_memory;
 mod host_resources;
 mod host_threads;
-mod interfaces;
 mod lifecycle;
-mod lifetimes;
 mod limits;
-mod listed_proxies;
-mod logs;
 mod mailbox_memory;
 mod measuring;
 mod memory_accounting;
-mod modules;
-mod nesting;
-mod observing;
-mod one_sided_conversions;
 mod optional_backends;
 mod ordinary_code;
 mod passed_files;
-mod places;
 mod png_example;
 mod policy;
-mod pools;
 mod privileges;
 mod probes;
-mod queueing;
 mod refusals;
-mod replies;
-mod results;
 mod same_as_linux;
 mod scarce_memory;
 mod selection;
-mod serde_attributes;
 mod services;
-mod setups;
 mod shared_buffers;
 mod shared_ownership;
 mod signal_frames;
 mod signals;
-mod signatures;
 mod snapshots;
 mod soak;
 mod sqlite_example;
@@ -88,4 +61,41 @@ mod temp_dir;
 mod transient;
 mod vaults;
 mod vector_registers;
+
+// The modules below test the library's own logic, which no kernel changes. `.ci/qemu` reads their
+// names here. It runs them on one kernel and only on `mpk`, so it does not compile their other half.
+#[cfg(emulated)]
+macro_rules! both_backends {
+    ($($item:item)*) => {
+        one_backend!(on_mpk Mpk $($item)*);
+    };
+}
+
+mod argument_forms;
+mod arguments;
+mod borrowing_proxies;
+mod callbacks;
+mod codecs;
+mod deep_values;
+mod destructors;
+mod error_chains;
+mod explanations;
+mod handle_calls;
+mod handles;
+mod interfaces;
+mod lifetimes;
+mod listed_proxies;
+mod logs;
+mod modules;
+mod nesting;
+mod observing;
+mod one_sided_conversions;
+mod places;
+mod pools;
+mod queueing;
+mod replies;
+mod results;
+mod serde_attributes;
+mod setups;
+mod signatures;
 mod write_back;

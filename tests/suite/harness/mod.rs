@@ -41,7 +41,14 @@ const PATIENCE: Duration = Duration::from_secs(240);
 
 /// Puts the items in two modules, `on_mpk` and `on_process`, each with its own `BACKEND` constant.
 macro_rules! both_backends {
-    (@module $module:ident $backend:ident $($item:item)*) => {
+    ($($item:item)*) => {
+        one_backend!(on_mpk Mpk $($item)*);
+        one_backend!(on_process Process $($item)*);
+    };
+}
+
+macro_rules! one_backend {
+    ($module:ident $backend:ident $($item:item)*) => {
         mod $module {
             use super::*;
 
@@ -49,10 +56,6 @@ macro_rules! both_backends {
 
             $($item)*
         }
-    };
-    ($($item:item)*) => {
-        both_backends!(@module on_mpk Mpk $($item)*);
-        both_backends!(@module on_process Process $($item)*);
     };
 }
 

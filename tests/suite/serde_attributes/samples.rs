@@ -8,8 +8,13 @@ use super::{Needs, Route, Sample, Seed, check};
 
 /// Sends every sample along `route`, and returns what went wrong.
 pub(super) fn failures(route: &impl Route) -> Vec<String> {
-    let all = [named::check_all, unnamed::check_all, enums::check_all, containers::check_all];
-    all.iter().flat_map(|check| check(route)).flatten().collect()
+    let mut outcomes = enums::check_all(route);
+    // The whole catalogue would be a fifth of the code that is optimised for the emulator.
+    if !cfg!(emulated) {
+        let others = [named::check_all, unnamed::check_all, containers::check_all];
+        outcomes.extend(others.iter().flat_map(|check| check(route)));
+    }
+    outcomes.into_iter().flatten().collect()
 }
 
 fn is_zero(number: &u8) -> bool {
