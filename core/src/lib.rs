@@ -11,6 +11,8 @@
 compile_error!("sandgate supports Linux with glibc, on x86-64 and aarch64");
 
 // The layers, lowest first. Those up to `policy` run on both sides.
+#[macro_use]
+mod variants;
 pub mod text;
 pub mod os;
 pub mod fault;

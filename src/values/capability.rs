@@ -110,19 +110,10 @@ impl Grant {
 
     #[inline]
     pub fn read(reader: &mut Reader<'_>) -> Result<Self, Error> {
-        use GrantKind::*;
         let (id, rest) = (reader.word()?, reader.word()?);
-        const KINDS: [GrantKind; 9] = [
-            Handle,
-            MovedHandle,
-            Shared,
-            WrittenShared,
-            Callback,
-            Descriptor,
-            GivenDescriptor,
-            Dir,
-            Absent,
-        ];
+        const KINDS: [GrantKind; 9] = sandgate_core::every_variant!(GrantKind:
+            Handle, MovedHandle, Shared, WrittenShared, Callback, Descriptor, GivenDescriptor, Dir, Absent,
+        );
         let kind = KINDS.get(rest & 15).copied();
         Ok(Self {
             kind: kind.ok_or_else(|| invalid("a capability of no known kind"))?,

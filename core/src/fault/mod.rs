@@ -60,29 +60,10 @@ pub enum FaultKind {
 }
 
 /// Every kind, each at the index that `as usize` gives it.
-pub const FAULT_KINDS: [FaultKind; 18] = {
-    use FaultKind::*;
-    [
-        Memory,
-        StackOverflow,
-        Signal,
-        Abort,
-        Exit,
-        Panic,
-        Timeout,
-        OutOfMemory,
-        Denied,
-        BadReply,
-        TooLarge,
-        Encode,
-        Reentrant,
-        StaleHandle,
-        Unavailable,
-        Stream,
-        Busy,
-        Cancelled,
-    ]
-};
+pub const FAULT_KINDS: [FaultKind; 18] = every_variant!(FaultKind:
+    Memory, StackOverflow, Signal, Abort, Exit, Panic, Timeout, OutOfMemory, Denied, BadReply, TooLarge,
+    Encode, Reentrant, StaleHandle, Unavailable, Stream, Busy, Cancelled,
+);
 
 /// What went wrong, before it is known in which sandbox and function.
 #[derive(Clone, Debug)]
