@@ -73,9 +73,11 @@ run_machine() {
         sed -u 's/\r//' | tee "$scratch/console"
 }
 
-# Whether the kernel died of such an int3 before the commands began. Nothing else earns another boot.
-boot_met_stale_int3() {
-    grep -q ' int3: 0000 \[#' "$scratch/console" && ! grep -q 'CPUs with protection keys' "$scratch/console"
+# Whether, before the commands began, the kernel died of such an int3 or gave up waiting for a processor.
+# Nothing else earns another boot.
+emulator_spoilt_the_boot() {
+    grep -qE ' int3: 0000 \[#|^a processor did not start' "$scratch/console" &&
+        ! grep -q 'CPUs with protection keys' "$scratch/console"
 }
 
 # emulate KERNEL_PACKAGE CPU COMMANDS: boots $root and runs the shell commands, which must succeed.
@@ -97,7 +99,7 @@ mount -t tmpfs tmpfs /tmp
 ip link set lo up
 ${first:-}
 for switch in /sys/devices/system/cpu/cpu[1-9]*/online; do
-    [ ! -e \$switch ] || echo 1 >\$switch || poweroff -f
+    [ ! -e \$switch ] || echo 1 >\$switch || { dmesg | tail -n 5; echo "a processor did not start"; poweroff -f; }
 done
 echo "Linux \$(uname -r), CPUs with protection keys: \$(grep -cw ospke /proc/cpuinfo)"
 $3
@@ -108,9 +110,9 @@ EOF
     (cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$scratch/initrd"
 
     for boot in 1 2 3; do
-        [ $boot -eq 1 ] || step "QEMU crashed the kernel before the commands began: boot $boot of 3"
+        [ $boot -eq 1 ] || step "QEMU spoilt the boot before the commands began: boot $boot of 3"
         run_machine "$kernel" "$2"
-        boot_met_stale_int3 || break
+        emulator_spoilt_the_boot || break
     done
     grep -q '^the commands exited with 0$' "$scratch/console" || fail "the run under QEMU failed"
 }

@@ -5,8 +5,6 @@
 mod harness;
 
 mod affinity;
-#[cfg(feature = "async")]
-mod async_host;
 mod containers;
 mod faults;
 mod fork_locks;
@@ -35,7 +33,6 @@ mod memory_accounting;
 mod optional_backends;
 mod ordinary_code;
 mod passed_files;
-mod png_example;
 mod policy;
 mod privileges;
 mod probes;
@@ -43,7 +40,6 @@ mod refusals;
 mod same_as_linux;
 mod scarce_memory;
 mod selection;
-mod services;
 mod shared_buffers;
 mod shared_ownership;
 mod signal_frames;
@@ -54,7 +50,6 @@ mod sqlite_example;
 mod stalls;
 mod standard_streams;
 mod stray_stops;
-mod streams;
 mod strict_overcommit;
 mod syscall_sites;
 mod temp_dir;
@@ -62,8 +57,8 @@ mod transient;
 mod vaults;
 mod vector_registers;
 
-// The modules below test the library's own logic, which no kernel changes. `.ci/qemu` reads their
-// names here. It runs them on one kernel and only on `mpk`, so it does not compile their other half.
+// The modules below test the library's own logic, which no kernel changes. `.ci/qemu` runs them on
+// one kernel and only on `mpk`, so it does not compile their other half.
 #[cfg(emulated)]
 macro_rules! both_backends {
     ($($item:item)*) => {
@@ -73,6 +68,8 @@ macro_rules! both_backends {
 
 mod argument_forms;
 mod arguments;
+#[cfg(feature = "async")]
+mod async_host;
 mod borrowing_proxies;
 mod callbacks;
 mod codecs;
@@ -91,11 +88,14 @@ mod nesting;
 mod observing;
 mod one_sided_conversions;
 mod places;
+mod png_example;
 mod pools;
 mod queueing;
 mod replies;
 mod results;
 mod serde_attributes;
+mod services;
 mod setups;
 mod signatures;
+mod streams;
 mod write_back;
