@@ -8,6 +8,7 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
+use syn::spanned::Spanned;
 use syn::visit::Visit;
 use syn::{
     Error, FnArg, GenericParam, Generics, ItemImpl, Lifetime, ReceiverKind, Result, ReturnType,
@@ -37,7 +38,7 @@ pub fn of_block(block: &ItemImpl) -> Result<(Generics, Type)> {
     let (mut generics, mut ty) = (block.generics.clone(), (*block.self_ty).clone());
     check_one_lifetime(&ty)?;
     if lifetime_of(&ty).is_some_and(is_elided) {
-        ty = named(&ty, &add_lifetime(&mut generics, block));
+        ty = named(&ty, &add_lifetime(&mut generics, block, ty.span()));
     }
     let is_own =
         |lifetime: &Lifetime| lifetime_of(&ty).is_some_and(|own| own.ident == lifetime.ident);
@@ -68,7 +69,8 @@ impl Kept {
         let mut operands: Vec<_> = inputs(sig).map(|ty| Operand::of(ty, proxied)).collect();
         for operand in operands.iter_mut().flatten() {
             if lifetime_of(&operand.ty).is_some_and(is_elided) {
-                operand.ty = named(&operand.ty, &add_lifetime(&mut generics, &scope));
+                operand.ty =
+                    named(&operand.ty, &add_lifetime(&mut generics, &scope, written.ident.span()));
             }
         }
         let (mut orphan, mut parent) = (None, None);
@@ -78,7 +80,7 @@ impl Kept {
                     return part.clone();
                 };
                 let parent = parent.get_or_insert_with(|| {
-                    let mut new = || add_lifetime(&mut generics, &scope);
+                    let mut new = || add_lifetime(&mut generics, &scope, written.ident.span());
                     elision(&mut operands, written.receiver().is_some(), &mut new).unwrap_or_else(
                         || {
                             orphan = Some(Error::new_spanned(elided, NO_PARENT));
@@ -248,11 +250,11 @@ fn named(ty: &Type, name: &Lifetime) -> Type {
 }
 
 /// Declares a lifetime whose name neither `generics` nor `scope` uses.
-fn add_lifetime(generics: &mut Generics, scope: &impl ToTokens) -> Lifetime {
+fn add_lifetime(generics: &mut Generics, scope: &impl ToTokens, span: Span) -> Lifetime {
     let taken = [tokens::lifetimes(generics), tokens::lifetimes(scope)].concat();
     let mut names = ('a'..='z').map(String::from).chain((0..).map(|number| format!("a{number}")));
     let name = names.find(|name| !taken.contains(name)).expect("there is no end of names");
-    let lifetime = Lifetime::new(&format!("'{name}"), Span::call_site());
+    let lifetime = Lifetime::new(&format!("'{name}"), span);
     generics.params.insert(generics.lifetimes().count(), parse_quote!(#lifetime));
     lifetime
 }

@@ -14,7 +14,7 @@ use super::chaining::Chaining;
 use super::operand::{Access, Operand};
 use super::{Proxy, proxied};
 use crate::call::{self, Argument, Call, OnFault};
-use crate::hygiene::local;
+use crate::hygiene::{at, local};
 use crate::{types, valid};
 
 impl Proxy<'_> {
@@ -118,8 +118,9 @@ impl Proxy<'_> {
         let reply = proxied.map_type(&output, &mut |part| proxied.handle_of(part));
 
         let (mut arguments, mut statements) = (Vec::new(), kept.regions(&reply, &private));
+        let span = at(&sig.ident);
         let mut add_operand = |operand: Operand, value: TokenStream, name: &Ident| {
-            statements.extend(operand.open(name, kept, &private));
+            statements.extend(operand.open(name, kept, &private, span));
             let (host, ty) = operand.handle(value, proxied);
             Argument { host, ..Argument::named(name, ty) }
         };

@@ -1,7 +1,7 @@
 //! An argument or receiver that stays in the guest, and its way from a proxy to the method.
 
-use proc_macro2::{Ident, TokenStream};
-use quote::quote;
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{quote, quote_spanned};
 use syn::{Lifetime, Type, parse_quote};
 
 use super::borrows::{Kept, region};
@@ -71,8 +71,15 @@ impl Operand {
         (value, Operand { access, ..self.clone() }.around(&handle))
     }
 
-    /// Statements for the guest that turn `name` from the handle into what the method takes.
-    pub fn open(&self, name: &Ident, kept: &Kept, private: &TokenStream) -> TokenStream {
+    /// Statements for the guest that turn `name` from the handle into what the method takes. A borrow
+    /// that the real method needs for longer is reported at `span`.
+    pub fn open(
+        &self,
+        name: &Ident,
+        kept: &Kept,
+        private: &TokenStream,
+        span: Span,
+    ) -> TokenStream {
         let mut statements = TokenStream::new();
         // Each step shadows the last, so a loan that is not moved lasts to the end of the call.
         let mut step = |value: TokenStream| {
@@ -82,11 +89,14 @@ impl Operand {
         let (lend, extend, open, borrow) = match self.access {
             Access::Take => (quote!(), quote!(), quote!(take), quote!()),
             Access::Borrow { is_mutable: false, .. } => {
-                (quote!(lend), quote!(extend), quote!(open), quote!(&))
+                (quote!(lend), quote!(extend), quote!(open), quote_spanned!(span=> &))
             }
-            Access::Borrow { is_mutable: true, .. } => {
-                (quote!(lend_mut), quote!(extend_mut), quote!(open_mut), quote!(&mut))
-            }
+            Access::Borrow { is_mutable: true, .. } => (
+                quote!(lend_mut),
+                quote!(extend_mut),
+                quote!(open_mut),
+                quote_spanned!(span=> &mut),
+            ),
         };
         if let Access::Take = self.access {
             step(each(&|it| quote!(#it.into_inner())));
@@ -94,7 +104,10 @@ impl Operand {
             step(each(&|it| quote!(#private::#lend(#it))));
             match self.lifetime().filter(|lifetime| kept.contains(lifetime)).map(region) {
                 Some(region) => step(each(&|it| quote!(#region.#extend(#it)))),
-                None => step(self.map(quote!(#borrow #name), |it| quote!(#borrow **#it))),
+                None => step(self.map(
+                    quote_spanned!(span=> #borrow #name),
+                    |it| quote_spanned!(span=> #borrow **#it),
+                )),
             }
         }
         if let Some(region) = proxied::lifetime_of(&self.ty).map(region) {
