@@ -6,7 +6,7 @@
 use proc_macro2::Ident;
 use quote::{ToTokens, quote_spanned};
 use syn::{
-    FnArg, GenericArgument, PathArguments, PathSegment, Signature, Type, TypeParamBound,
+    FnArg, GenericArgument, Path, PathArguments, PathSegment, Signature, Type, TypeParamBound,
     WherePredicate,
 };
 
@@ -56,8 +56,9 @@ pub fn ability(ty: &Type) -> Option<Ability<'_>> {
 
 /// Whether it is an `impl Trait` of which it is certain that no bound implies serde's traits.
 pub fn is_all_standard(ty: &Type) -> bool {
+    // Without `Hash`, which is also a common name for a trait of one's own.
     const STANDARD: &str = "AsFd AsMut AsRawFd AsRef Borrow BorrowMut BufRead Clone Copy Debug \
-        Default Deref Display DoubleEndedIterator Eq ExactSizeIterator Hash Into IntoIterator \
+        Default Deref Display DoubleEndedIterator Eq ExactSizeIterator Into IntoIterator \
         Iterator Ord PartialEq PartialOrd RangeBounds Read Seek Send Sized Sync ToSocketAddrs \
         ToString TryInto Unpin Write";
     let Type::ImplTrait(ty) = types::peel(ty) else { return false };
@@ -65,16 +66,21 @@ pub fn is_all_standard(ty: &Type) -> bool {
     traits(&ty.bounds).is_some_and(|traits| traits.iter().all(is_standard))
 }
 
-/// The name of each trait among `bounds`.
+/// The name of each trait among `bounds`, unless a path shows that one is not the standard library's.
 pub fn traits<'a>(
     bounds: impl IntoIterator<Item = &'a TypeParamBound>,
 ) -> Option<Vec<&'a PathSegment>> {
     let name = |bound: &'a TypeParamBound| match bound {
-        TypeParamBound::Trait(bound) => bound.path.segments.last(),
+        TypeParamBound::Trait(bound) if may_be_standard(&bound.path) => bound.path.segments.last(),
         _ => None,
     };
     let is_trait = |bound: &&TypeParamBound| !matches!(bound, TypeParamBound::Lifetime(_));
     bounds.into_iter().filter(is_trait).map(name).collect()
+}
+
+fn may_be_standard(path: &Path) -> bool {
+    const HOMES: &str = "alloc borrow clone cmp convert core fmt io iter marker ops std string";
+    path.segments.len() == 1 || HOMES.split(' ').any(|name| path.segments[0].ident == name)
 }
 
 /// The `T` of `Trait<T>`.

@@ -16,6 +16,8 @@ pub struct Options {
     pub krate: Option<Path>,
     pub proxy: Option<Ident>,
     pub proxies: Option<Vec<OtherProxy>>,
+    /// The types of the module's sandboxed `impl` blocks. No user writes this.
+    pub siblings: Vec<OtherProxy>,
     /// The word `strict`.
     pub strict: Option<Ident>,
     /// Whether `sandbox` is known to depend on nothing that only the host has. No user writes this.
@@ -91,12 +93,8 @@ impl Options {
             "crate" => set(&mut self.krate, &key, value(input)?),
             "proxy" => set(&mut self.proxy, &key, value(input)?),
             "strict" => set(&mut self.strict, &key, key.clone()),
-            "proxies" => {
-                let list;
-                parenthesized!(list in input);
-                let paths = Punctuated::<OtherProxy, Token![,]>::parse_terminated(&list)?;
-                set(&mut self.proxies, &key, paths.into_iter().collect())
-            }
+            "proxies" => set(&mut self.proxies, &key, other_proxies(input)?),
+            "__siblings" => other_proxies(input).map(|siblings| self.siblings = siblings),
             _ => Err(unknown(key.span())),
         }
     }
@@ -127,6 +125,8 @@ impl ToTokens for Options {
         tokens.extend(self.krate.iter().map(|path| quote!(crate = #path,)));
         tokens.extend(self.proxy.iter().map(|name| quote!(proxy = #name,)));
         tokens.extend(self.proxies.iter().map(|paths| quote!(proxies(#(#paths),*),)));
+        let siblings = &self.siblings;
+        tokens.extend((!siblings.is_empty()).then(|| quote!(__siblings(#(#siblings),*),)));
         tokens.extend(self.strict.iter().map(|strict| quote!(#strict,)));
     }
 }
@@ -134,6 +134,12 @@ impl ToTokens for Options {
 fn value<T: Parse>(input: ParseStream) -> Result<T> {
     input.parse::<Token![=]>()?;
     input.parse()
+}
+
+fn other_proxies(input: ParseStream) -> Result<Vec<OtherProxy>> {
+    let list;
+    parenthesized!(list in input);
+    Ok(Punctuated::<_, Token![,]>::parse_terminated(&list)?.into_iter().collect())
 }
 
 fn on_fault(input: ParseStream) -> Result<Ident> {

@@ -16,7 +16,22 @@ impl<T, E> Real<Result<T, E>> {
     pub fn into_result(self) -> Result<T, E> {
         self.0
     }
+
+    /// Iterating over a `Result` would lose its error, so this hides the method that would.
+    pub fn into_items(self) -> std::result::IntoIter<T>
+    where
+        E: ListedError,
+    {
+        self.0.into_iter()
+    }
 }
+
+/// No type has this.
+#[diagnostic::on_unimplemented(
+    message = "the method can fail with `{Self}`, which its signature here would lose",
+    label = "put this in a `Result`"
+)]
+pub trait ListedError {}
 
 impl<T> Real<Vec<T>> {
     /// Where a `Vec` is listed.

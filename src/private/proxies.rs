@@ -61,7 +61,7 @@ pub fn lend_mut<T: 'static>(handle: &Handle<T>) -> LentMut<T> {
 
 /// Keeps a value that borrows in this guest.
 #[track_caller]
-pub fn keep<S: 'static>(value: Borrowing<S>) -> Handle<Borrowing<S>> {
+pub fn keep<S: 'static, W: 'static>(value: Borrowing<S, W>) -> Handle<Borrowing<S, W>> {
     Handle::of_borrower(value)
 }
 

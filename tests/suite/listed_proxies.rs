@@ -141,6 +141,42 @@ both_backends!(
     }
 
     #[test]
+    fn a_block_with_bodies_keeps_data_as_data_and_finds_each_instantiation() {
+        sandboxes!(SB);
+        #[derive(Debug, PartialEq, Serialize, Deserialize)]
+        struct Number<T>(T);
+
+        #[sandboxed(in = SB, proxy = Narrow)]
+        impl Number<u8> {
+            fn new(other: Option<Self>) -> Self {
+                other.unwrap_or(Number(0))
+            }
+
+            fn copies(&self) -> Vec<Self> {
+                vec![Number(self.0)]
+            }
+
+            fn widen(&self) -> Number<u16> {
+                Number(self.0.into())
+            }
+        }
+
+        #[sandboxed(in = SB, proxy = Wide, proxies(Number<u16> as Wide))]
+        impl Number<u16> {
+            fn copies(&self) -> Vec<Self> {
+                vec![Number(self.0)]
+            }
+
+            fn get(&self) -> u16 {
+                self.0
+            }
+        }
+
+        let number = Narrow::new(Some(Number(7)));
+        assert_eq!((number.copies(), number.widen().copies()[0].get()), (vec![Number(7)], 7));
+    }
+
+    #[test]
     fn a_builders_methods_chain_unless_they_return_another_value() {
         sandboxes!(SB);
         #[sandboxed(in = SB)]

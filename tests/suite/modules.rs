@@ -247,8 +247,8 @@ both_backends!(
                 value.clone()
             }
 
-            pub fn anonymous(value: impl Into<u8>) -> u8 {
-                value.into()
+            pub fn anonymous(value: impl TryInto<u8>) -> u8 {
+                value.try_into().unwrap_or(0)
             }
 
             #[allow(unknown_lints, mismatched_lifetime_syntaxes)]

@@ -19,11 +19,13 @@ use std::rc::Rc;
 use super::loan::{Lent, LentMut, Loan};
 
 /// A value that borrows from other objects. `S` is its type with `'static` for its one lifetime,
-/// which is untrue, so only a [`Region`] gives access to it.
-pub struct Borrowing<S> {
+/// which is untrue, so only a [`Region`] gives access to it. `W` tells apart types that differ only in
+/// where that lifetime stands.
+pub struct Borrowing<S, W = ()> {
     // It may refer to what `loans` keeps alive, so it comes first, and is dropped first.
     value: S,
     loans: Loans,
+    shape: PhantomData<fn(W) -> W>,
 }
 
 /// What the lifetime `'a` stands for in one call.
@@ -42,7 +44,7 @@ impl<'a> Region<'a> {
     ///   it has [`open`](Self::open)ed or [`keep`](Self::keep)s.
     /// - Those get no reference that is valid for `'a` from any other source, unless it is `'static`.
     /// - Where a method takes the types `T` and `S`, `T` is `S` with `'a` in place of each `'static`
-    ///   that `keep` erased.
+    ///   that `keep` erased, and `W` determines which those are.
     #[inline]
     pub unsafe fn new() -> Self {
         Self { loans: OnceCell::new(), invariant: PhantomData }
@@ -65,33 +67,34 @@ impl<'a> Region<'a> {
 
     /// The value, with this region's lifetime.
     #[inline]
-    pub fn open<'b, T, S: 'static>(&self, borrowing: &'b Borrowing<S>) -> &'b T {
-        self.join::<T, S>(borrowing);
+    pub fn open<'b, T, S: 'static, W>(&self, borrowing: &'b Borrowing<S, W>) -> &'b T {
+        self.join::<T, S, W>(borrowing);
         // SAFETY: the types differ only in the lifetime, for which the joined set now stands.
         unsafe { &*ptr::from_ref(&borrowing.value).cast() }
     }
 
     /// Like [`open`](Self::open), for an exclusive borrow.
     #[inline]
-    pub fn open_mut<'b, T, S: 'static>(&self, borrowing: &'b mut Borrowing<S>) -> &'b mut T {
-        self.join::<T, S>(borrowing);
+    pub fn open_mut<'b, T, S: 'static, W>(&self, borrowing: &'b mut Borrowing<S, W>) -> &'b mut T {
+        self.join::<T, S, W>(borrowing);
         // SAFETY: as in `open`. The value holds the joined set, and so whatever is stored in it.
         unsafe { &mut *ptr::from_mut(&mut borrowing.value).cast() }
     }
 
     /// Like [`open`](Self::open), by value.
-    pub fn take<T, S: 'static>(&self, borrowing: Borrowing<S>) -> T {
-        self.join::<T, S>(&borrowing);
+    pub fn take<T, S: 'static, W>(&self, borrowing: Borrowing<S, W>) -> T {
+        self.join::<T, S, W>(&borrowing);
         // SAFETY: as in `open`. This region holds the set in the value's place.
         unsafe { relabel(borrowing.value) }
     }
 
     /// Lets a value outlast the call.
-    pub fn keep<T, S: 'static>(&self, value: T) -> Borrowing<S> {
+    pub fn keep<T, S: 'static, W>(&self, value: T) -> Borrowing<S, W> {
         assert_alike::<T, S>();
+        let loans = self.loans().clone();
         // SAFETY: the types differ only in the lifetime, and the value is used again only with that
         // of a region which has joined these loans.
-        Borrowing { loans: self.loans().clone(), value: unsafe { relabel(value) } }
+        Borrowing { value: unsafe { relabel(value) }, loans, shape: PhantomData }
     }
 
     fn loans(&self) -> &Loans {
@@ -99,7 +102,7 @@ impl<'a> Region<'a> {
     }
 
     #[inline]
-    fn join<T, S: 'static>(&self, borrowing: &Borrowing<S>) {
+    fn join<T, S: 'static, W>(&self, borrowing: &Borrowing<S, W>) {
         assert_alike::<T, S>();
         match self.loans.get() {
             None => _ = self.loans.set(borrowing.loans.clone()),
@@ -163,7 +166,7 @@ impl Loans {
 }
 
 #[cfg(test)]
-impl<S> Borrowing<S> {
+impl<S, W> Borrowing<S, W> {
     /// How many loans it holds, and through how many other sets.
     pub(super) fn loans_and_depth(&self) -> (usize, usize) {
         let next = |loans: &Loans| loans.0.borrow().joined_to.clone();

@@ -72,13 +72,13 @@ impl Family {
     fn reader<'a>(&self, text: usize) -> Option<usize> {
         let region = region::<'a>();
         let text: &'a Text = region.extend(Lent::new(self.cell(text)?)?);
-        Some(self.keep(region.keep::<Reader<'a>, Reader<'static>>(Reader(vec![&text.0]))))
+        Some(self.keep(region.keep::<Reader<'a>, Reader<'static>, ()>(Reader(vec![&text.0]))))
     }
 
     fn writer<'a>(&self, text: usize) -> Option<usize> {
         let region = region::<'a>();
         let text: &'a mut Text = region.extend_mut(LentMut::new(self.cell(text)?)?);
-        Some(self.keep(region.keep::<Writer<'a>, Writer<'static>>(Writer(text))))
+        Some(self.keep(region.keep::<Writer<'a>, Writer<'static>, ()>(Writer(text))))
     }
 
     fn write<'a>(&self, writer: usize) -> Option<usize> {
@@ -100,7 +100,7 @@ impl Family {
         let (inner, outer) = (region::<'a>(), region::<'b>());
         let lent: &'b KeptReader = outer.extend(Lent::new(self.cell(reader)?)?);
         let reader: &Reader<'_> = inner.open(lent);
-        Some(self.keep(outer.keep::<Word<'b>, Word<'static>>(Word(&reader.0[0]))))
+        Some(self.keep(outer.keep::<Word<'b>, Word<'static>, ()>(Word(&reader.0[0]))))
     }
 
     fn spell<'a>(&self, word: usize) -> Option<usize> {
@@ -207,7 +207,7 @@ fn an_id_says_whether_its_object_borrows_and_never_names_another() {
 #[test]
 #[should_panic = "differ in more than a lifetime"]
 fn a_value_is_never_kept_as_another_type() {
-    region().keep::<u8, u64>(1);
+    region().keep::<u8, u64, ()>(1);
 }
 
 #[test]

@@ -41,6 +41,25 @@ impl Node<'_> {
     fn clone(&self) -> Self;
 }
 
+trait Implies {
+    type Error;
+}
+
+impl<T> Implies for T {
+    type Error = sandgate::Fault;
+}
+
+// An alias cannot make the lifetime `'static`.
+type StaticResult<T> = Result<T, <&'static T as Implies>::Error>;
+struct Leaf<'a>(&'a str);
+
+#[sandboxed(proxies(Tree as TreeProxy))]
+impl<'a> Leaf<'a> {
+    fn new(tree: &'a Tree) -> StaticResult<Self> {
+        Ok(Leaf(&tree.0))
+    }
+}
+
 // The guest's borrow lasts until the drop, so the host's does too.
 fn main() {
     let mut tree = TreeProxy::default();

@@ -8,6 +8,7 @@ use sandgate::sandboxed;
 impl PathBuf {
     fn capacity(&self) -> String;
     fn size(&self) -> usize;
+    fn read_link(&self) -> Vec<Self>;
 }
 
 struct Text(Cell<u8>, String);

@@ -42,6 +42,11 @@ impl<'a> Node<'a> {
     }
 }
 
+struct Leaf<'a>(&'a str);
+
+#[sandboxed]
+impl Leaf<'_> where Self: std::any::Any {}
+
 #[sandboxed]
 impl Tree {
     fn new() -> Self {

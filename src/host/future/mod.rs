@@ -31,7 +31,7 @@ use crate::values::{Caller, Capability, Grant};
 
 /// A call on its way. Dropping it stops the call.
 pub struct PendingCall {
-    task: Task<Outcome<(Vec<u8>, UnreadReply)>>,
+    task: Task<Outcome<()>>,
     flags: CallFlags,
     stop: StopOnDrop,
 }
@@ -72,8 +72,9 @@ pub fn start(
 
 impl PendingCall {
     pub async fn reply(self) -> Outcome<EncodedReply> {
-        let Self { task, flags, stop: _stop } = self;
-        task.await.map(|(bytes, unread)| EncodedReply { bytes, unread, flags })
+        let Self { task, flags, stop } = self;
+        task.await?;
+        stop.0.take_reply().map(|(bytes, unread)| EncodedReply { bytes, unread, flags })
     }
 }
 
@@ -156,12 +157,12 @@ fn run_detached(
     ticket: Ticket,
     function: &Function,
     progress: &Progress,
-) -> Outcome<(Vec<u8>, UnreadReply)> {
+) -> Outcome<()> {
     ticket.check_in_queue(runtime)?;
     let mut lease = acquire(runtime, ticket, function, &call, Some(&progress.watch))?;
     ticket.check_in_queue(runtime)?;
     progress.begin()?;
-    call.call_on(&mut lease, function, Some(&progress.watch))
+    call.call_on(&mut lease, function, Some(&progress.watch)).map(|it| progress.leave_reply(it))
 }
 
 /// Records which buffers the call borrows.

@@ -8,6 +8,7 @@ use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::os::{lock, threads};
 
 use crate::host::Runtime;
+use crate::host::forward::UnreadReply;
 use crate::pool::{Ticket, Watch};
 
 #[derive(Default)]
@@ -18,7 +19,10 @@ pub struct Progress {
     is_done: AtomicBool,
     /// The runtime in whose backlog it counts.
     backlog: Mutex<Option<Arc<Runtime>>>,
+    reply: Mutex<Option<Reply>>,
 }
+
+type Reply = (Vec<u8>, UnreadReply);
 
 fn abandoned() -> Box<Cause> {
     Cause::new(FaultKind::Timeout, "the call's future was dropped")
@@ -39,6 +43,17 @@ impl Progress {
     pub fn begin(&self) -> Outcome<()> {
         self.has_begun.store(true, SeqCst);
         if self.is_abandoned.load(SeqCst) { Err(abandoned()) } else { Ok(()) }
+    }
+
+    /// The call's thread does this while it holds the instance. So the handles of a reply that nobody
+    /// wants are dropped before the caller's next call, either here or with the future.
+    pub fn leave_reply(&self, reply: Reply) {
+        let mut place = lock(&self.reply);
+        *place = Some(reply).filter(|_| !self.is_abandoned.load(SeqCst));
+    }
+
+    pub fn take_reply(&self) -> Outcome<Reply> {
+        lock(&self.reply).take().ok_or_else(abandoned)
     }
 
     /// Keeps the call from beginning. Returns whether it is running already.
@@ -70,11 +85,13 @@ pub struct StopOnDrop(pub Arc<Progress>);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
+        let is_running = self.0.abandon();
+        let unwanted = lock(&self.0.reply).take();
+        drop(unwanted);
         if self.0.is_done.load(SeqCst) {
             return;
         }
         self.0.leave_backlog();
-        let is_running = self.0.abandon();
         // This also takes it out of the queue.
         self.0.watch.stop(&abandoned());
         if !is_running {

@@ -95,4 +95,22 @@ both_backends!(
         }
         assert_eq!(size([1u8; 3]), 3);
     }
+
+    #[test]
+    fn a_trait_of_the_users_own_may_have_a_standard_name() {
+        in_turn!(SB);
+        mod own {
+            pub trait Hash: serde::Serialize + serde::de::DeserializeOwned {}
+            pub trait Write: Hash {}
+            impl Hash for u16 {}
+            impl Write for u16 {}
+        }
+        use own::Hash;
+
+        #[sandboxed(in = SB)]
+        fn sizes<H: Hash, W: own::Write>(_: H, _: W) -> usize {
+            size_of::<H>() + size_of::<W>()
+        }
+        assert_eq!(sizes(1, 2), 4);
+    }
 );

@@ -190,7 +190,7 @@ fn inherit_options(items: &mut [Item], module: &Options) {
         change_options(attrs, |options| {
             options.inherit(module);
             if let Some(siblings) = siblings {
-                options.proxies.get_or_insert_default().extend(siblings.iter().cloned());
+                options.siblings.clone_from(siblings);
             }
         });
     }

@@ -4,7 +4,7 @@ use proc_macro2::Ident;
 use syn::ext::IdentExt;
 use syn::{
     Attribute, Error, ForeignItemFn, Generics, ImplItem, ItemImpl, Path, PathArguments, Result,
-    Signature, Type, Visibility, parse_quote,
+    Signature, Type, Visibility,
 };
 
 use super::{borrows, default_name, proxied};
@@ -68,29 +68,25 @@ impl Block {
     /// The types that stay in the guest. No trait leads from another crate's type to its proxy, so
     /// a list finds proxies by name.
     pub fn known_types(&self, options: &Options) -> Vec<OtherProxy> {
-        let mut known = vec![self.own_entry.clone()];
-        known.extend(options.proxies.iter().flatten().cloned());
-        if self.is_list {
-            let by_name = |OtherProxy { ty, .. }: &OtherProxy| OtherProxy {
-                ty: ty.clone(),
-                proxy: Some(default_name(name_of(ty)).into()),
-            };
-            known.extend(known.iter().map(by_name).collect::<Vec<_>>());
-        }
-        known
+        let (named, unnamed): (Vec<_>, _) =
+            options.proxies.iter().flatten().cloned().partition(|entry| entry.proxy.is_some());
+        let by_name = |OtherProxy { ty, .. }| OtherProxy {
+            proxy: self.is_list.then(|| default_name(name_of(&ty)).into()),
+            ty,
+        };
+        let surer = [named, vec![self.own_entry.clone()], options.siblings.clone()];
+        surer.into_iter().flatten().chain(unnamed.into_iter().map(by_name)).collect()
     }
 }
 
-/// What another block in the same module would write in `proxies(..)` for this one.
+/// How this block, and the others of its module, find its proxy.
 pub fn entry_for(options: &Options, block: &ItemImpl) -> Option<OtherProxy> {
     let mut ty = proxied::path_of(&block.self_ty)?.clone();
     if block.generics.params.len() > block.generics.lifetimes().count() {
         ty.segments.last_mut()?.arguments = PathArguments::None;
     }
-    let name = options.proxy.clone().or_else(|| is_list(block).then(|| default_name(name_of(&ty))));
-    // The trait is surer, since a proxy's parameters need not be in the order of its type's.
-    let is_named = is_list(block) || block.generics.params.len() < 2;
-    Some(OtherProxy { proxy: name.filter(|_| is_named).map(|name| parse_quote!(#name)), ty })
+    let name = options.proxy.clone().unwrap_or_else(|| default_name(name_of(&ty)));
+    Some(OtherProxy { proxy: is_list(block).then(|| name.into()), ty })
 }
 
 fn name_of(path: &Path) -> &Ident {

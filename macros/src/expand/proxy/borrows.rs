@@ -6,7 +6,7 @@
 //! all that lives for it passes through the region, and no bound relates it to another.
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{ToTokens, quote};
+use quote::{ToTokens, format_ident, quote};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::visit::Visit;
@@ -30,6 +30,8 @@ const OWN_LIFETIME: &str = "this would borrow the value for as long as it exists
                             lifetime of its own, or none";
 const OPTIONAL: &str = "nothing can borrow from an optional proxy that borrows too; take it without the \
                         `Option`";
+const HIDDEN_BOUND: &str = "a bound with `Self` or a macro could constrain this type's lifetime; leave it \
+                            out";
 const MACRO: &str =
     "a macro could hide a lifetime in a signature whose proxies borrow; write the type out";
 
@@ -44,6 +46,12 @@ pub fn of_block(block: &ItemImpl) -> Result<(Generics, Type)> {
         |lifetime: &Lifetime| lifetime_of(&ty).is_some_and(|own| own.ident == lifetime.ident);
     if let Some(other) = generics.lifetimes().find(|it| !is_own(&it.lifetime)) {
         return Err(Error::new_spanned(other, ONE_LIFETIME));
+    }
+    let bounds = &generics.where_clause;
+    let bounded = quote!(#generics #bounds);
+    let may_hide = tokens::has_word(&bounded, "Self") || !tokens::invocations(&bounded).is_empty();
+    if may_hide && lifetime_of(&ty).is_some() {
+        return Err(Error::new_spanned(&block.self_ty, HIDDEN_BOUND));
     }
     Kept(lifetime_of(&ty).into_iter().cloned().collect()).check_bounds(&generics)?;
     Ok((generics, ty))
@@ -157,6 +165,28 @@ impl Kept {
         });
         // This fails if the reply hides an elided lifetime, which could be a kept one.
         quote!(let _: ::core::marker::PhantomData<fn() -> #reply>; #(#regions)*)
+    }
+
+    /// A function beside the proxy's method, whose signature is `host`. A function may assume what its
+    /// types need to be well formed, and an alias can need `'a: 'static`. This one assumes nothing.
+    pub fn proof(
+        &self,
+        host: &Signature,
+        proxied: &Proxied,
+        guest: &Signature,
+    ) -> Option<TokenStream> {
+        self.0.first()?;
+        let name = format_ident!("__borrows_of_{}", host.ident.unraw());
+        let (generics, bounds) = (&host.generics, &host.generics.where_clause);
+        let proxies = proxied_types(&mut guest.clone(), proxied);
+        let types =
+            proxies.iter().map(|ty| proxied.proxy_of(ty)).chain([types::output(&host.output)]);
+        Some(quote! {
+            #[allow(dead_code, deprecated, non_snake_case, unused_lifetimes)]
+            fn #name #generics () #bounds {
+                #(let _: ::core::marker::PhantomData<#types>;)*
+            }
+        })
     }
 
     fn check_bounds(&self, generics: &Generics) -> Result<()> {

@@ -15,7 +15,7 @@ use super::operand::{Access, Operand};
 use super::{Proxy, proxied};
 use crate::call::{self, Argument, Call, OnFault};
 use crate::hygiene::{at, local};
-use crate::{types, valid};
+use crate::{types, valid, warning};
 
 impl Proxy<'_> {
     pub(super) fn method(&self, method: &Method) -> TokenStream {
@@ -33,9 +33,14 @@ impl Proxy<'_> {
         if let Some(chaining) = chaining {
             host_sig.output = chaining.output(&sig, parse_quote!(&mut Self));
         }
+        let mut proof = None;
         let body = match crosses.and(receiver).and(kept) {
             Ok(_) if self.stubs_only => quote!(loop {}),
             Ok(kept) => {
+                let conditions = warning::conditions(&method.attrs);
+                proof = kept
+                    .proof(&host_sig, &self.proxied, &sig)
+                    .map(|it| quote!(#(#conditions)* #it));
                 let outcome = self.outcome(method, sig, &kept, chaining);
                 let output = types::output(&host_sig.output);
                 OnFault::of_attribute(self.options).settle(self.options, outcome, &output)
@@ -44,7 +49,7 @@ impl Proxy<'_> {
         };
         let attrs = method.attrs.iter().filter(|attr| applies_to_proxy(attr));
         let vis = &method.vis;
-        quote!(#(#attrs)* #[allow(deprecated)] #vis #host_sig { #body })
+        quote!(#(#attrs)* #[allow(deprecated)] #vis #host_sig { #body } #proof)
     }
 
     /// Turns `&self` into `self: &Type`, which is an operand like any other.
@@ -152,7 +157,7 @@ impl Proxy<'_> {
         {
             Some(region) => {
                 let erased = proxied::erased(ty);
-                quote!(#private::keep(#region.keep::<#ty, #erased>(#value)))
+                quote!(#private::keep(#region.keep::<#ty, #erased, _>(#value)))
             }
             None => quote!(#sandgate::Handle::new(#value)),
         };

@@ -37,6 +37,8 @@ pub fn expand(options: Result<Options>, written: &ItemImpl) -> Result<TokenStrea
         sandgate: options.sandgate(),
         self_ty: &block.self_ty,
         known: block.known_types(&options),
+        is_list: block.is_list,
+        is_in_data: false,
     };
     let proxy = Proxy { options: &options, block: &block, proxied, stubs_only: error.is_some() };
     let items = proxy.items();

@@ -35,7 +35,9 @@ impl Operand {
             ty => (Access::Take, ty),
         };
         let operand = Operand { is_optional: payload.is_some(), access, ty: ty.clone() };
-        proxied.contains(ty).then_some(operand)
+        let may_be_data = operand.is_optional && matches!(operand.access, Access::Take);
+        let stays = if may_be_data { proxied.in_data().contains(ty) } else { proxied.contains(ty) };
+        stays.then_some(operand)
     }
 
     /// The lifetime that its reference is written with.
@@ -112,7 +114,7 @@ impl Operand {
         }
         if let Some(region) = proxied::lifetime_of(&self.ty).map(region) {
             let (ty, erased) = (&self.ty, proxied::erased(&self.ty));
-            step(each(&|it| quote!(#region.#open::<#ty, #erased>(#it))));
+            step(each(&|it| quote!(#region.#open::<#ty, #erased, _>(#it))));
         }
         statements
     }

@@ -14,11 +14,15 @@ use crate::hygiene::local;
 use crate::options::OtherProxy;
 use crate::types;
 
+#[derive(Clone)]
 pub struct Proxied<'a> {
     pub sandgate: TokenStream,
     pub self_ty: &'a Type,
-    /// The block's own type, then those of `proxies(..)`.
+    /// Of two entries for one type, the first counts.
     pub known: Vec<OtherProxy>,
+    pub is_list: bool,
+    /// Whether this looks at a place where the user's own types cross as data.
+    pub is_in_data: bool,
 }
 
 /// Converts the value of a part that stays in the guest. The value is a plain name.
@@ -32,24 +36,37 @@ impl Proxied<'_> {
 
     /// Whether `ty` stays in the guest.
     pub fn contains(&self, ty: &Type) -> bool {
-        self.entry(ty).is_some()
+        self.entry(ty).is_some_and(|entry| {
+            !self.is_in_data || self.is_list || entry.proxy.is_some() || lifetime_of(ty).is_some()
+        })
     }
 
-    /// Paths are compared as written, less generic arguments. An entry that names a proxy wins.
+    /// For what is in a `Vec`, or in an optional argument. A type of the user's own may have serde's
+    /// traits, so there it stays in the guest only if it borrows, or if the user has named its proxy.
+    pub fn in_data(&self) -> Self {
+        Proxied { is_in_data: true, ..self.clone() }
+    }
+
+    fn inside(&self, ty: &Type) -> Self {
+        if types::is_named(ty, &["Vec"]) { self.in_data() } else { self.clone() }
+    }
+
+    /// Paths are compared as written. Their type arguments matter only to choose between entries.
     fn entry(&self, ty: &Type) -> Option<&OtherProxy> {
         let names = |path: &Path| path.segments.iter().map(|part| part.ident.clone()).collect();
-        let wanted: Vec<_> = names(path_of(ty)?);
+        let arguments = |path| type_arguments(path).map(|it| quote!(#it).to_string()).collect();
+        let path = path_of(ty)?;
+        let (wanted, own): (Vec<_>, Vec<_>) = (names(path), arguments(path));
         let entries = self.known.iter().filter(|known| names(&known.ty) == wanted);
-        entries.min_by_key(|known| known.proxy.is_none())
+        entries.min_by_key(|known| ![&own, &Vec::new()].contains(&&arguments(&known.ty)))
     }
 
     /// The type that the guest's table holds for `ty`.
     pub fn kept_as(&self, ty: &Type) -> Type {
         let (sandgate, erased) = (&self.sandgate, erased(ty));
-        match lifetime_of(ty) {
-            Some(_) => parse_quote!(#sandgate::__private::proxies::Borrowing<#erased>),
-            None => erased,
-        }
+        let Some(lifetime) = lifetime_of(ty) else { return erased };
+        let shape = renamed(ty, lifetime, &parse_quote!('__own));
+        parse_quote!(#sandgate::__private::proxies::Borrowing<#erased, for<'__own> fn(#shape)>)
     }
 
     pub fn handle_of(&self, ty: &Type) -> Type {
@@ -66,11 +83,9 @@ impl Proxied<'_> {
             return parse_quote!(<#ty as #sandgate::__private::proxies::Proxied>::Proxy);
         };
         // An entry with types of its own stands for a block that is not generic over them.
-        let is_type =
-            |argument: &&GenericArgument| !matches!(argument, GenericArgument::Lifetime(_));
-        let is_generic = !generic_arguments(entry).any(|argument| is_type(&argument));
-        let types = path_of(ty).into_iter().flat_map(generic_arguments).filter(is_type);
-        let types = types.filter(|_| is_generic).map(ToTokens::to_token_stream);
+        let is_generic = type_arguments(entry).next().is_none();
+        let types = path_of(ty).into_iter().flat_map(type_arguments).filter(|_| is_generic);
+        let types = types.map(ToTokens::to_token_stream);
         let arguments = lifetime_of(ty).map(ToTokens::to_token_stream).into_iter().chain(types);
         parse_quote!(#proxy<#(#arguments),*>)
     }
@@ -86,7 +101,7 @@ impl Proxied<'_> {
         if self.contains(ty) {
             return replace(types::peel(ty));
         }
-        let is_wrapper = payload(ty).is_some();
+        let (is_wrapper, inside) = (payload(ty).is_some(), self.inside(ty));
         let mut ty = types::peel(ty).clone();
         let parts: Vec<&mut Type> = match &mut ty {
             Type::Tuple(tuple) => tuple.elems.iter_mut().collect(),
@@ -94,7 +109,7 @@ impl Proxied<'_> {
             _ => Vec::new(),
         };
         for part in parts {
-            *part = self.map_type(part, replace);
+            *part = inside.map_type(part, replace);
         }
         ty
     }
@@ -120,7 +135,7 @@ impl Proxied<'_> {
             return Some(quote!(match #value { (#(#names,)*) => (#(#parts,)*) }));
         }
         let inner = local("inner").into_token_stream();
-        let mapped = self.map_value(payload(ty)?, &inner, convert)?;
+        let mapped = self.inside(ty).map_value(payload(ty)?, &inner, convert)?;
         Some(match types::is_named(ty, &["Vec"]) {
             true => collect(quote!(::core::iter::IntoIterator::into_iter(#value)), &inner, mapped),
             false => quote!(#value.map(|#inner| #mapped)),
@@ -184,6 +199,11 @@ fn generic_arguments(path: &Path) -> impl Iterator<Item = &GenericArgument> {
         _ => None,
     });
     list.into_iter().flatten()
+}
+
+/// Those that are no lifetimes.
+fn type_arguments(path: &Path) -> impl Iterator<Item = &GenericArgument> {
+    generic_arguments(path).filter(|argument| !matches!(argument, GenericArgument::Lifetime(_)))
 }
 
 pub fn path_of(ty: &Type) -> Option<&Path> {
