@@ -337,9 +337,6 @@ fn private(options: &Options, span: Span) -> TokenStream {
     let Some(path) = &options.krate else {
         return quote_spanned!(span=> ::sandgate::__private);
     };
-    let sandgate = path.to_token_stream().into_iter().map(|mut token| {
-        token.set_span(token.span().located_at(span));
-        token
-    });
-    quote_spanned!(span=> #(#sandgate)*::__private)
+    let sandgate = tokens::located_at(path, span);
+    quote_spanned!(span=> #sandgate::__private)
 }

@@ -69,3 +69,12 @@ pub fn refill(group: &Group, contents: TokenStream) -> TokenTree {
     new.set_span(group.span());
     new.into()
 }
+
+/// `tokens`, which keep their meaning but are reported at `span`.
+pub fn located_at(tokens: impl ToTokens, span: proc_macro2::Span) -> TokenStream {
+    let relocate = |mut token: TokenTree| {
+        token.set_span(token.span().located_at(span));
+        token
+    };
+    tokens.into_token_stream().into_iter().map(relocate).collect()
+}

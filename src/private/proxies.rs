@@ -20,7 +20,7 @@ pub trait Proxied {
 /// The host's side of a `T`, which the guest's table holds as a `Kept`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not the proxy of `{T}` as it is written here",
-    note = "write out the lifetime of a type that borrows, as in `Statement<'_>`"
+    note = "a type that borrows needs its lifetime written out, as in `Statement<'_>`, and not as `'static`"
 )]
 pub trait Proxy<T, Kept> {
     /// The proxy of a value that a call has returned.

@@ -14,7 +14,7 @@ use super::{Lender, Mut, Receiver, Ref, Sender, Val, ViaSerde, Visitor, capacity
     message = "this argument cannot cross a sandbox's boundary",
     label = "not a serde type, a reference to one, a slice, `&str`, `&CStr`, `&Path`, a `File`, `&Dir`, a `Handle`, a `Callback` or `&Shared`",
     note = "derive `Serialize` and `Deserialize` for it, or keep it in the guest behind a `Handle`",
-    note = "it may be in an `Option` or a tuple; a generic one needs those two traits, or else `AsRef`, `Into`, `Read` or `Write` alone",
+    note = "it may be in an `Option` or a tuple; a generic one needs those two traits, or else to be a parameter of the function with only `AsRef`, `Into`, `Read` or `Write`",
     note = "a stream is `&mut dyn Read`, `Write` or `ReadSeek`, written out and with no bound but `Send`"
 )]
 pub trait Argument<C, M>: Sized {

@@ -141,6 +141,43 @@ both_backends!(
     }
 
     #[test]
+    fn text_and_slices_that_a_method_lends_arrive_as_copies() {
+        use std::borrow::Cow;
+        use std::ffi::OsStr;
+        use std::path::{Path, PathBuf};
+
+        sandboxes!(SB);
+        #[sandboxed(in = SB)]
+        impl PathBuf {
+            fn from(path: String) -> Self;
+            fn parent(&self) -> Option<&Path>;
+            fn iter(&self) -> Vec<&OsStr>;
+            fn to_string_lossy(&self) -> Result<Cow<'_, str>, Fault>;
+        }
+
+        struct Name(Vec<u8>);
+
+        #[sandboxed(in = SB)]
+        impl Name {
+            const fn new(bytes: Vec<u8>) -> Self {
+                Name(bytes)
+            }
+
+            fn parts<'a>(&'a self, other: &'a str) -> (&'a [u8], &'a str, &'static str, Self) {
+                (&self.0[1..], other.trim(), "name", Name(vec![7, 8]))
+            }
+        }
+
+        let (proxy, plain) = (PathBufProxy::from("a/b".into()), Path::new("a/b"));
+        assert_eq!(proxy.parent().as_deref(), plain.parent());
+        assert_eq!(proxy.iter(), plain.iter().collect::<Vec<_>>());
+        assert_eq!(proxy.to_string_lossy().unwrap(), "a/b");
+        let (bytes, text, lasting, next) = NameProxy::new(vec![1, 2]).parts(" c ");
+        assert_eq!((bytes, text, lasting), (vec![2], "c".to_owned(), "name".to_owned()));
+        assert_eq!(next.parts("").0, [8]);
+    }
+
+    #[test]
     fn a_block_with_bodies_keeps_data_as_data_and_finds_each_instantiation() {
         sandboxes!(SB);
         #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -10,8 +10,8 @@ use syn::visit::Visit;
 use syn::{Error, FnArg, Generics, Lifetime, Result, ReturnType, Signature, WherePredicate};
 
 pub use self::foreign::foreign_function;
-pub use self::values::as_it_crosses;
 use self::values::{STATIC, argument, result};
+pub use self::values::{as_it_crosses, parts};
 use crate::options::Options;
 use crate::{bounds, tokens};
 
@@ -47,7 +47,7 @@ pub fn function(sig: &Signature) -> Result<()> {
 /// Checks everything but the receiver.
 pub fn method(sig: &Signature) -> Result<()> {
     if let Some(constness) = &sig.constness {
-        return refuse(constness, "a sandboxed function cannot be `const`");
+        return refuse(constness, "a sandboxed function cannot be `const`; remove that word");
     }
     if let Some(variadic) = &sig.variadic {
         return refuse(variadic, "variadic arguments cannot cross a sandbox");

@@ -24,6 +24,9 @@ const LISTED: &str = "a call passes a fixed number of handles and files; take ea
 const GENERIC: &str = "a value with only these bounds cannot cross a sandbox; take a concrete type, \
                        such as a `Vec` for an iterator, or add `Serialize + DeserializeOwned` to them";
 
+const STREAM: &str = "a stream has `Read`, `Write` or `Read + Seek`, may have `Send`, and lasts for the call; \
+                      take one argument for each direction, or pass a `File`";
+
 const CONTAINERS: [&str; 9] =
     ["BTreeMap", "BTreeSet", "Box", "HashMap", "HashSet", "Option", "Result", "Vec", "VecDeque"];
 
@@ -91,7 +94,12 @@ fn known(ty: &Type, sig: &Signature) -> Result<()> {
         let bounded = bounds::as_impl_trait(part, sig);
         match bounded.as_ref().unwrap_or(part) {
             bounded if types::is_closure(bounded) => refuse(part, CLOSURE),
-            bounded if bounds::is_all_standard(bounded) => refuse(part, GENERIC),
+            bounded if bounds::is_all_standard(bounded) => {
+                let is_io = ["BufRead", "Read", "Seek", "Write"]
+                    .iter()
+                    .any(|it| tokens::has_word(bounded, it));
+                refuse(part, if is_io { STREAM } else { GENERIC })
+            }
             _ => Ok(()),
         }
     };

@@ -8,8 +8,8 @@ impl Name {
         Name(String::new())
     }
 
-    fn get(&self) -> &str {
-        &self.0
+    fn get(&mut self) -> &mut str {
+        &mut self.0
     }
 }
 

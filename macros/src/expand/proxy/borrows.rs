@@ -16,6 +16,7 @@ use syn::{
 };
 
 use super::operand::{Access, Operand};
+use super::parts::Parts;
 use super::proxied::{Proxied, erased, lifetime_of, lifetimes_of, renamed};
 use crate::hygiene::local;
 use crate::{tokens, types};
@@ -25,7 +26,7 @@ const ONE_LIFETIME: &str = "a type with a proxy borrows for one lifetime; write 
 const NO_PARENT: &str = "a proxy can borrow only from one other proxy, or from those that share a named \
                          lifetime with it; name the lifetime, or keep what it borrows in a type with a proxy";
 const OTHER_USE: &str = "a proxy borrows for this lifetime, so it outlasts the call; use it only in `&'a T` \
-                         and `T<'a>` where `T` has a proxy, and keep other data in such a type";
+                         and `T<'a>` where `T` has a proxy, never in an error, and keep other data in such a type";
 const OWN_LIFETIME: &str = "this would borrow the value for as long as it exists; give the reference a \
                             lifetime of its own, or none";
 const OPTIONAL: &str = "nothing can borrow from an optional proxy that borrows too; take it without the \

@@ -7,11 +7,28 @@ use syn::{FnArg, Receiver, Safety, Signature, parse_quote};
 
 use super::block::{Method, Source};
 use super::method::applies_to_proxy;
+use super::views::Views;
 use super::{Proxy, listed};
 use crate::hygiene::at;
 use crate::{call, types};
 
 impl Proxy<'_> {
+    /// Calls the real method, and copies what it lends. `sig` has the copy as its result.
+    pub(super) fn call_and_copy(
+        &self,
+        method: &Method,
+        sig: &Signature,
+        names: &[Ident],
+    ) -> TokenStream {
+        let mut written = method.sig.clone();
+        self.proxied.spell_out_self(&mut written);
+        let lent = types::inferred(&types::output(&written.output));
+        let lending = Signature { output: parse_quote!(-> #lent), ..sig.clone() };
+        let views = Views { proxied: &self.proxied, sig: &method.sig };
+        let copied = views.copy(self.guest_call(method, &lending, names), &lent);
+        copied.unwrap_or_else(|| self.guest_call(method, sig, names))
+    }
+
     /// Calls the real method. `names` are its receiver, if it has one, and its arguments.
     pub(super) fn guest_call(
         &self,

@@ -4,9 +4,10 @@ use proc_macro2::{Ident, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::{FnArg, Type};
 
-use super::proxied::{Proxied, collect};
+use super::parts::collect;
+use super::proxied::Proxied;
 use crate::hygiene::{at, local};
-use crate::types;
+use crate::{tokens, types};
 
 /// What the real method gets for the argument `name`. An argument is converted only if it is marked
 /// `#[into]`, since a generic method could not say into what.
@@ -83,11 +84,7 @@ impl Conversion<'_> {
         is_error: bool,
     ) -> TokenStream {
         let (module, span) = (self.module, at(written));
-        let relocated = value.clone().into_iter().map(|mut token| {
-            token.set_span(span);
-            token
-        });
-        let value: TokenStream = relocated.collect();
+        let value = tokens::located_at(value, span);
         quote_spanned!(span=> (&&&&#module::Conversion::<_, #to, #is_error>::of(&#value)).convert(#value))
     }
 }

@@ -12,20 +12,24 @@ use super::block::Method;
 use super::borrows::{Kept, region};
 use super::chaining::Chaining;
 use super::operand::{Access, Operand};
-use super::{Proxy, proxied};
+use super::parts::Parts;
+use super::views::Views;
+use super::{Proxy, proxied, unfit};
 use crate::call::{self, Argument, Call, OnFault};
 use crate::hygiene::{at, local};
 use crate::{types, valid, warning};
 
 impl Proxy<'_> {
     pub(super) fn method(&self, method: &Method) -> TokenStream {
-        let mut sig = method.sig.clone();
+        let mut sig = Signature { constness: None, ..method.sig.clone() };
         let chaining = Chaining::of(&sig, self.proxied.self_ty);
         if let Some(chaining) = chaining {
             sig.output = chaining.output(&sig, parse_quote!(()));
         }
+        Views { proxied: &self.proxied, sig: &method.sig }.own(&mut sig.output);
         let crosses = valid::method(&sig);
         self.proxied.spell_out_self(&mut sig);
+        let crosses = unfit::check(&sig, &self.proxied).and(crosses);
         call::name_arguments(&mut sig);
         let receiver = self.spell_out_receiver(&mut sig);
         let kept = Kept::name_in(&mut sig, &self.proxied);
@@ -145,7 +149,7 @@ impl Proxy<'_> {
 
         let result = local("result");
         let value = match chaining {
-            None => self.guest_call(method, &sig, &names),
+            None => self.call_and_copy(method, &sig, &names),
             Some(chaining) => {
                 let self_ty = proxied.self_ty;
                 let output = chaining.output(&sig, parse_quote!(&mut #self_ty));

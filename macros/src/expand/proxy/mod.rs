@@ -10,7 +10,10 @@ mod guest_call;
 mod listed;
 mod method;
 mod operand;
+mod parts;
 mod proxied;
+mod unfit;
+mod views;
 
 pub use block::{declaration, entry_for};
 

@@ -2,7 +2,7 @@
 //! way and a proxy on the host.
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, quote};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
 use syn::{
@@ -10,9 +10,10 @@ use syn::{
     parse_quote,
 };
 
-use crate::hygiene::local;
+use super::parts::Parts;
+use crate::hygiene::at;
 use crate::options::OtherProxy;
-use crate::types;
+use crate::{tokens, types};
 
 #[derive(Clone)]
 pub struct Proxied<'a> {
@@ -24,9 +25,6 @@ pub struct Proxied<'a> {
     /// Whether this looks at a place where the user's own types cross as data.
     pub is_in_data: bool,
 }
-
-/// Converts the value of a part that stays in the guest. The value is a plain name.
-pub type Convert<'a> = &'a dyn Fn(&Type, &TokenStream) -> TokenStream;
 
 impl Proxied<'_> {
     /// Replaces `Self`, which would mean the proxy in the proxy's methods.
@@ -41,14 +39,17 @@ impl Proxied<'_> {
         })
     }
 
+    /// Whether `ty` lacks the lifetime that its block gives it. Nothing is known of another module's.
+    pub fn lacks_lifetime(&self, ty: &Type) -> bool {
+        let Some(OtherProxy { ty: entry, .. }) = self.entry(ty) else { return false };
+        let borrows = lifetime_of(&parse_quote!(#entry)).is_some();
+        borrows && lifetime_of(ty).is_none()
+    }
+
     /// For what is in a `Vec`, or in an optional argument. A type of the user's own may have serde's
     /// traits, so there it stays in the guest only if it borrows, or if the user has named its proxy.
     pub fn in_data(&self) -> Self {
         Proxied { is_in_data: true, ..self.clone() }
-    }
-
-    fn inside(&self, ty: &Type) -> Self {
-        if types::is_named(ty, &["Vec"]) { self.in_data() } else { self.clone() }
     }
 
     /// Paths are compared as written. Their type arguments matter only to choose between entries.
@@ -80,6 +81,10 @@ impl Proxied<'_> {
             return parse_quote!(Self);
         }
         let Some(OtherProxy { ty: entry, proxy: Some(proxy) }) = self.entry(ty) else {
+            // The stub of a method that is refused for having two lifetimes must compile.
+            let unify = |one: Type, (other, first)| renamed(&one, other, first);
+            let ty =
+                lifetimes_of(ty).zip(lifetime_of(ty).into_iter().cycle()).fold(ty.clone(), unify);
             return parse_quote!(<#ty as #sandgate::__private::proxies::Proxied>::Proxy);
         };
         // An entry with types of its own stands for a block that is not generic over them.
@@ -92,61 +97,20 @@ impl Proxied<'_> {
 
     /// The start of a path to what converts between the proxy of `ty` and its handle.
     pub fn conversions(&self, ty: &Type) -> TokenStream {
-        let (sandgate, proxy, kept) = (&self.sandgate, self.proxy_of(ty), self.kept_as(ty));
-        quote!(<#proxy as #sandgate::__private::proxies::Proxy<#ty, #kept>>)
-    }
-
-    /// The result type `ty`, with `replace` applied to each part that stays in the guest.
-    pub fn map_type(&self, ty: &Type, replace: &mut dyn FnMut(&Type) -> Type) -> Type {
-        if self.contains(ty) {
-            return replace(types::peel(ty));
-        }
-        let (is_wrapper, inside) = (payload(ty).is_some(), self.inside(ty));
-        let mut ty = types::peel(ty).clone();
-        let parts: Vec<&mut Type> = match &mut ty {
-            Type::Tuple(tuple) => tuple.elems.iter_mut().collect(),
-            Type::Path(path) if is_wrapper => first_argument(&mut path.path).into_iter().collect(),
-            _ => Vec::new(),
-        };
-        for part in parts {
-            *part = inside.map_type(part, replace);
-        }
-        ty
-    }
-
-    /// The name `value` of type `ty`, with the same parts converted. `None` if there are none.
-    pub fn map_value(
-        &self,
-        ty: &Type,
-        value: &TokenStream,
-        convert: Convert,
-    ) -> Option<TokenStream> {
-        if self.contains(ty) {
-            return Some(convert(types::peel(ty), value));
-        }
-        if let Type::Tuple(tuple) = types::peel(ty) {
-            let names = (0..tuple.elems.len()).map(|index| local(&format!("part{index}")));
-            let names: Vec<_> = names.map(ToTokens::into_token_stream).collect();
-            let mapped = tuple.elems.iter().zip(&names);
-            let mapped: Vec<_> =
-                mapped.map(|(ty, name)| self.map_value(ty, name, convert)).collect();
-            mapped.iter().flatten().next()?;
-            let parts = mapped.iter().zip(&names).map(|(part, name)| part.as_ref().unwrap_or(name));
-            return Some(quote!(match #value { (#(#names,)*) => (#(#parts,)*) }));
-        }
-        let inner = local("inner").into_token_stream();
-        let mapped = self.inside(ty).map_value(payload(ty)?, &inner, convert)?;
-        Some(match types::is_named(ty, &["Vec"]) {
-            true => collect(quote!(::core::iter::IntoIterator::into_iter(#value)), &inner, mapped),
-            false => quote!(#value.map(|#inner| #mapped)),
-        })
+        let (sandgate, kept) = (&self.sandgate, self.kept_as(ty));
+        let proxy = tokens::located_at(self.proxy_of(ty), at(ty));
+        quote_spanned!(at(ty)=> <#proxy as #sandgate::__private::proxies::Proxy<#ty, #kept>>)
     }
 }
 
-/// A `Vec` of `mapped` for each `item` of `items`.
-pub fn collect(items: TokenStream, item: &impl ToTokens, mapped: TokenStream) -> TokenStream {
-    let iterator = quote!(::core::iter::Iterator);
-    quote!(#iterator::collect::<::std::vec::Vec<_>>(#iterator::map(#items, |#item| #mapped)))
+impl Parts for Proxied<'_> {
+    fn is_wanted(&self, ty: &Type) -> bool {
+        self.contains(ty)
+    }
+
+    fn inside(&self, ty: &Type) -> Self {
+        if types::is_named(ty, &["Vec"]) { self.in_data() } else { self.clone() }
+    }
 }
 
 /// The lifetimes among the generic arguments of `ty`, other than `'static`.
@@ -187,12 +151,6 @@ pub fn renamed(ty: &Type, from: &Lifetime, to: &Lifetime) -> Type {
     ty
 }
 
-/// The `T` of an `Option<T>`, a `Vec<T>` or a `Result<T, E>`.
-fn payload(ty: &Type) -> Option<&Type> {
-    let is_container = types::is_named(ty, &["Option", "Vec"]);
-    if is_container { types::arguments(ty).next() } else { types::ok_type(ty) }
-}
-
 fn generic_arguments(path: &Path) -> impl Iterator<Item = &GenericArgument> {
     let list = path.segments.last().and_then(|segment| match &segment.arguments {
         PathArguments::AngleBracketed(list) => Some(&list.args),
@@ -211,16 +169,6 @@ pub fn path_of(ty: &Type) -> Option<&Path> {
         Type::Path(TypePath { qself: None, path, .. }) => Some(path),
         _ => None,
     }
-}
-
-fn first_argument(path: &mut Path) -> Option<&mut Type> {
-    let PathArguments::AngleBracketed(list) = &mut path.segments.last_mut()?.arguments else {
-        return None;
-    };
-    list.args.iter_mut().find_map(|argument| match argument {
-        GenericArgument::Type(ty) => Some(ty),
-        _ => None,
-    })
 }
 
 struct SpellOutSelf<'a>(&'a Type);
