@@ -128,6 +128,7 @@ impl Proxy<'_> {
             pub struct #name #parameters (#handle, #marker) #bounds;
 
             #(#attrs)*
+            #[allow(clippy::type_complexity)]
             impl #parameters #proxy #bounds {
                 #(#methods)*
             }
