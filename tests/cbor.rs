@@ -230,6 +230,25 @@ both_backends!(
     }
 
     #[test]
+    fn a_deep_buffered_value_may_have_a_large_type() {
+        #[derive(Serialize, Deserialize)]
+        #[serde(tag = "type")]
+        #[expect(clippy::large_enum_variant)]
+        enum Heavy {
+            End,
+            Link { payload: Option<[[[u64; 32]; 32]; 2]>, next: Box<Heavy> },
+        }
+        sandboxes!(SB.codec(Format::Cbor).memory_limit(256 << 20));
+        let link = |next, _| Box::new(Heavy::Link { payload: None, next });
+        let echo = SB.call(|same| same, (0..120).fold(Box::new(Heavy::End), link)).unwrap();
+        let links = std::iter::successors(Some(&echo), |heavy| match &***heavy {
+            Heavy::Link { next, .. } => Some(next),
+            Heavy::End => None,
+        });
+        assert_eq!(links.count(), 121);
+    }
+
+    #[test]
     fn it_keeps_the_limits() {
         #[derive(Serialize, Deserialize, Debug)]
         #[serde(untagged)]

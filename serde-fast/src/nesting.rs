@@ -1,6 +1,8 @@
 //! Bounds recursion over a value, in levels and in the caller's stack.
 #![allow(unsafe_code, reason = "reads the stack pointer")]
 
+use std::ops::Range;
+
 use crate::{Error, stack};
 
 /// The deepest nesting that is encoded or decoded.
@@ -65,28 +67,20 @@ impl Nesting {
     #[cold]
     #[inline(never)]
     pub(crate) fn on_new_stack<R>(self, work: impl FnOnce(Self) -> R) -> Result<R, Error> {
-        self.on_stack_with(stack::USABLE, work)
+        self.on_stack_of(stack::USUAL_SIZE, |nesting, _| work(nesting))
     }
 
-    /// The same, with room for `levels` that are entered without a check of the stack.
-    #[cfg(feature = "cbor")]
-    #[inline(never)]
-    pub(crate) fn on_stack_for<R>(
-        self,
-        levels: usize,
-        work: impl FnOnce(Self) -> R,
-    ) -> Result<R, Error> {
-        // The whole stack is four times that.
-        const USABLE_PER_LEVEL: usize = 16 << 10;
-        self.on_stack_with(stack::USABLE.max(levels.min(LEVELS) * USABLE_PER_LEVEL), work)
-    }
-
+    /// The same on a stack of `size` bytes, whose addresses `work` is given.
     #[inline]
-    fn on_stack_with<R>(self, usable: usize, work: impl FnOnce(Self) -> R) -> Result<R, Error> {
+    pub(crate) fn on_stack_of<R>(
+        self,
+        size: usize,
+        work: impl FnOnce(Self, Range<usize>) -> R,
+    ) -> Result<R, Error> {
         let (mut work, mut result) = (Some(work), None);
-        stack::on_new_stack(usable, &mut || {
-            let nesting = Self::from_here(usable, self.0 & LEVELS);
-            result = work.take().map(|work| work(nesting));
+        stack::on_new_stack(size, &mut |top| {
+            let nesting = Self::from_here(stack::usable(size), self.0 & LEVELS);
+            result = work.take().map(|work| work(nesting, top - size..top));
         })?;
         Ok(result.expect("the work has run"))
     }
@@ -94,11 +88,16 @@ impl Nesting {
     #[cold]
     #[inline(never)]
     fn exceeded(self) -> Error {
-        Error::too_large(match self.0 & LEVELS {
-            0 => "the value is nested too deeply: it passes the depth limit, `max_depth`",
-            _ => "the value is nested too deeply: it passes the limit on stack use",
-        })
+        if self.0 & LEVELS != 0 {
+            return out_of_stack();
+        }
+        Error::too_large("the value is nested too deeply: it passes the depth limit, `max_depth`")
     }
+}
+
+#[cold]
+pub(crate) fn out_of_stack() -> Error {
+    Error::too_large("the value is nested too deeply: it passes the limit on stack use")
 }
 
 /// Smaller values than this add nothing to speak of to a frame.
@@ -113,7 +112,7 @@ fn stack_cost(size: usize) -> usize {
 /// Reads the register, because a sanitizer may move a local variable off the stack.
 #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
 #[inline(always)]
-fn stack_pointer() -> usize {
+pub(crate) fn stack_pointer() -> usize {
     let address;
     // SAFETY: the instruction only copies the stack pointer into the output register.
     unsafe {
@@ -127,7 +126,7 @@ fn stack_pointer() -> usize {
 
 #[cfg(not(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri))))]
 #[inline(always)]
-fn stack_pointer() -> usize {
+pub(crate) fn stack_pointer() -> usize {
     let local = 0u8;
     // Miri scatters its locals, so their addresses measure nothing.
     if cfg!(miri) { usize::MAX / 2 } else { (&raw const local).addr() }

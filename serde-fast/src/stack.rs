@@ -2,8 +2,17 @@
 
 use crate::Error;
 
-/// The part of a new stack that nesting may use.
-pub(crate) const USABLE: usize = 2 << 20;
+/// The size of a new stack, unless more is asked for.
+pub(crate) const USUAL_SIZE: usize = 8 << 20;
+
+/// The part of such a stack that nesting may use.
+#[cfg(feature = "cbor")]
+pub(crate) const USABLE: usize = usable(USUAL_SIZE);
+
+/// The rest is for a user's own `Serialize` or `Deserialize`, which may expect a main thread's room.
+pub(crate) const fn usable(size: usize) -> usize {
+    size / 4
+}
 
 pub(crate) use imp::{CAN_SWITCH, on_new_stack};
 
@@ -11,32 +20,44 @@ pub(crate) use imp::{CAN_SWITCH, on_new_stack};
 mod imp {
     use std::cell::Cell;
 
-    use corosensei::stack::DefaultStack;
+    use corosensei::stack::{DefaultStack, Stack};
 
-    use super::Error;
+    use super::{Error, USUAL_SIZE};
 
     pub(crate) const CAN_SWITCH: bool = true;
 
-    /// The rest is for a user's own `Serialize` or `Deserialize`, which may expect a main thread's room.
-    const SIZE_PER_USABLE_BYTE: usize = 4;
+    /// A thread keeps no larger stack than this, nor the pages that were used in one.
+    const MAX_SPARE: usize = 64 << 20;
 
     thread_local! {
         /// Siblings at the depth of a switch would otherwise map a stack each.
-        static SPARE: Cell<Option<DefaultStack>> = const { Cell::new(None) };
+        static SPARE: Cell<Option<(DefaultStack, usize)>> = const { Cell::new(None) };
     }
 
-    pub(crate) fn on_new_stack(usable: usize, work: &mut dyn FnMut()) -> Result<(), Error> {
-        let is_usual = usable == super::USABLE;
-        let spare = SPARE.try_with(|spare| is_usual.then(|| spare.take())?).ok().flatten();
-        let mut stack = spare
-            .map_or_else(|| DefaultStack::new(usable * SIZE_PER_USABLE_BYTE), Ok)
-            .map_err(|_| Error::too_large("there is no memory for the stack of a nested value"))?;
-        corosensei::on_stack(&mut stack, work);
-        if is_usual {
+    /// Runs `work` on a stack of at least `size` bytes, and gives it the address of the top.
+    pub(crate) fn on_new_stack(size: usize, work: &mut dyn FnMut(usize)) -> Result<(), Error> {
+        let spare = SPARE.try_with(|spare| (size <= MAX_SPARE).then(|| spare.take())?);
+        let (mut stack, size) = match spare.ok().flatten().filter(|spare| spare.1 >= size) {
+            Some(spare) => spare,
+            None => (map(size)?, size),
+        };
+        let top = stack.base().get();
+        corosensei::on_stack(&mut stack, || work(top));
+        if size <= MAX_SPARE {
             // A thread that is ending keeps none.
-            let _ = SPARE.try_with(|spare| spare.set(Some(stack)));
+            let _ = SPARE.try_with(|spare| spare.set(Some((stack, size))));
         }
         Ok(())
+    }
+
+    fn map(size: usize) -> Result<DefaultStack, Error> {
+        let map = |size| {
+            DefaultStack::new(size)
+                .map_err(|_| Error::too_large("there is no memory for the stack of a nested value"))
+        };
+        // The input chooses a larger size, and must not leave the heap without address space by it.
+        let _headroom = (size > USUAL_SIZE).then(|| map(USUAL_SIZE)).transpose()?;
+        map(size)
     }
 }
 
@@ -44,7 +65,7 @@ mod imp {
 mod imp {
     pub(crate) const CAN_SWITCH: bool = false;
 
-    pub(crate) fn on_new_stack(_: usize, _: &mut dyn FnMut()) -> Result<(), super::Error> {
+    pub(crate) fn on_new_stack(_: usize, _: &mut dyn FnMut(usize)) -> Result<(), super::Error> {
         Err(super::Error::too_large("this target cannot switch stacks"))
     }
 }

@@ -9,7 +9,7 @@ use serde_fast::{Budget, Error, cbor};
 
 use crate::model::{self, Value};
 
-/// Low, so that short inputs reach it, and above what is read on the caller's stack.
+/// Low, so that short inputs reach it.
 const MAX_DEPTH: usize = 24;
 
 /// The length of a message's first item, which is its depth.

@@ -4,6 +4,7 @@ use serde::de::value::{BorrowedStrDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, Visitor};
 
 use super::item::{Input, Item};
+use super::replay::Room;
 use super::retries::Failure;
 use crate::{Error, ErrorKind, guard, recognize};
 
@@ -20,8 +21,15 @@ pub(super) struct Decoder<'de> {
     levels: usize,
     /// How many arrays, maps and tags are open. An error leaves them so.
     level: usize,
-    /// The level at which serde has begun to fill its buffer, while it does.
-    buffered_from: Option<usize>,
+    /// Where serde has begun to fill its buffer, while it does.
+    buffered_from: Option<Start>,
+    pub(super) room: Room,
+}
+
+#[derive(Clone, Copy)]
+struct Start {
+    level: usize,
+    stack_left: usize,
 }
 
 impl<'de> Decoder<'de> {
@@ -30,7 +38,13 @@ impl<'de> Decoder<'de> {
         let Item::Unsigned(levels) = input.item()? else {
             return Err(Error::invalid("the CBOR does not begin with its depth"));
         };
-        Ok(Self { input, levels: levels as usize, level: 0, buffered_from: None })
+        Ok(Self {
+            input,
+            levels: levels as usize,
+            level: 0,
+            buffered_from: None,
+            room: Room::CALLERS,
+        })
     }
 
     pub(super) fn levels(&self) -> usize {
@@ -70,6 +84,7 @@ impl<'de> Decoder<'de> {
     }
 
     fn visit<V: Visitor<'de>>(&mut self, item: Item<'de>, visitor: V) -> Result<V::Value, Failure> {
+        self.room.note::<V::Value>();
         match item {
             Item::Unit => visitor.visit_unit(),
             Item::None => visitor.visit_none(),
@@ -114,8 +129,10 @@ impl<'de> Decoder<'de> {
         visitor: V,
     ) -> Result<V::Value, Failure> {
         let outer = self.buffered_from;
-        let copies =
-            (self.level - *self.buffered_from.get_or_insert(self.level)) / LEVELS_PER_CHARGE;
+        let start =
+            outer.unwrap_or_else(|| Start { level: self.level, stack_left: self.room.left() });
+        let depth = self.level - start.level;
+        let copies = depth / LEVELS_PER_CHARGE;
         let count = match item {
             Item::WideUnsigned(_) | Item::WideSigned(_) => {
                 return Err(unsupported(format_args!(
@@ -126,9 +143,12 @@ impl<'de> Decoder<'de> {
             Item::ByteArray(bytes) => 1 + bytes.len(),
             _ => 1,
         };
+        let levels = depth + usize::from(matches!(item, Item::ByteArray(_)));
+        self.room.check(start.stack_left, levels).map_err(guard::refuse::<Failure>)?;
         if copies > 0 {
             guard::charge::<Failure>(copies.saturating_mul(count * size_of::<V::Value>()))?;
         }
+        self.buffered_from = Some(start);
         let value = self.visit(item, visitor);
         self.buffered_from = outer;
         value
@@ -155,6 +175,7 @@ impl<'de> Decoder<'de> {
         names: Names,
         visitor: V,
     ) -> Result<V::Value, Failure> {
+        self.room.note::<V::Value>();
         let item = self.item()?;
         let Item::Map(len) = item else { return self.visit(item, visitor) };
         self.parts(len, |parts| {
@@ -340,6 +361,7 @@ impl<'de> de::SeqAccess<'de> for Parts<'_, 'de> {
         &mut self,
         seed: T,
     ) -> Result<Option<T::Value>, Failure> {
+        self.decoder.room.note::<T::Value>();
         if self.has_next() { seed.deserialize(&mut *self.decoder).map(Some) } else { Ok(None) }
     }
 
@@ -363,6 +385,7 @@ impl<'de> de::MapAccess<'de> for Parts<'_, 'de> {
 
     #[inline]
     fn next_value_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<T::Value, Failure> {
+        self.decoder.room.note::<T::Value>();
         self.note_field(typeid::of::<T::Value>() == typeid::of::<IgnoredAny>());
         seed.deserialize(&mut *self.decoder)
     }
@@ -400,6 +423,7 @@ impl<'de> de::VariantAccess<'de> for Variant<'_, 'de> {
     }
 
     fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<T::Value, Failure> {
+        self.decoder.room.note::<T::Value>();
         seed.deserialize(self.decoder)
     }
 

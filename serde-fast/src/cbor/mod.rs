@@ -17,9 +17,10 @@
 //!
 //! Types take their human-readable form. That is the only one which serde asks for when it reads
 //! from its buffer, as it does for `flatten` and for untagged and internally tagged enums. No wrapper
-//! sees that reading, so its stack is provided in [`decode`], its copies are paid for in `de`, and
+//! sees that reading, so its stack is provided in `replay`, its copies are paid for in `de`, and
 //! its time is bounded in `retries`.
 
+mod replay;
 mod retries;
 mod item;
 mod ser;
@@ -41,9 +42,6 @@ const BYTE_ARRAY: u64 = 64;
 /// A tag of our own. Messages never leave the program, so it need not be registered.
 const SOME: u64 = 6;
 
-/// A value with no more levels than this is read on the caller's stack.
-const SHALLOW: usize = 8;
-
 /// Appends `value`, which may have `max_depth` levels.
 pub fn encode<T: Serialize + ?Sized>(
     value: &T,
@@ -62,12 +60,14 @@ pub fn decode<'de, T: Deserialize<'de>>(
     let mut decoder = Decoder::open(bytes)?;
     let (levels, nesting) = (decoder.levels(), Nesting::outermost(budget.max_depth()));
     let levels = levels.min(budget.max_depth());
-    let mut read = |nesting| {
+    let mut outcome = None;
+    replay::with_room::<T>(levels, nesting, &mut |nesting, room| {
+        decoder.room = room;
         let run = || retries::bound(bytes.len(), clock, || Limited::deserialize(&mut decoder));
-        match guard::with_nesting(budget, nesting, run) {
+        outcome = Some(match guard::with_nesting(budget, nesting, run) {
             (_, Some(refusal)) => Err(refusal),
             (result, None) => result.and_then(|Limited(value)| decoder.end().map(|()| value)),
-        }
-    };
-    if levels <= SHALLOW { read(nesting) } else { nesting.on_stack_for(levels, read)? }
+        });
+    })?;
+    outcome.expect("the value has been read")
 }

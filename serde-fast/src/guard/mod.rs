@@ -90,6 +90,12 @@ pub(crate) fn charge<E: serde::de::Error>(bytes: usize) -> Result<(), E> {
     Scope::with_current(|scope| scope.charge(|budget| budget.charge(bytes)))
 }
 
+/// Records a refusal that the format makes itself, so that no `Deserialize` impl can swallow it.
+#[cfg(feature = "cbor")]
+pub(crate) fn refuse<E: serde::de::Error>(error: Error) -> E {
+    Scope::with_current(|scope| scope.refuse(error))
+}
+
 #[inline]
 fn within<R>(scope: Scope, budget: &mut Budget, run: impl FnOnce() -> R) -> (R, Option<Error>) {
     let result = scope.enter(run);

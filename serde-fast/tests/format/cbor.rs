@@ -222,6 +222,78 @@ fn every_way_to_nest_is_bounded_and_fits_a_small_stack() {
     thread::Builder::new().stack_size(256 << 10).spawn(all).unwrap().join().unwrap();
 }
 
+/// So many times 4 KiB.
+type Pages<const N: usize> = [[[u64; 32]; 16]; N];
+
+/// The payload takes its room on the stack even where it is absent.
+#[derive(Deserialize)]
+#[serde(tag = "type")]
+#[expect(dead_code)]
+enum Heavy<Payload> {
+    End,
+    Link { payload: Option<Payload>, next: Box<Heavy<Payload>> },
+}
+
+fn heavy(levels: usize) -> Value {
+    let link = |next, _| Value::from_iter([("type", json!("Link")), ("next", next)]);
+    (1..levels).fold(json!({"type": "End"}), link)
+}
+
+fn convert_on_a_small_stack<T: DeserializeOwned>(value: &Value) -> Result<(), Error> {
+    let bytes = encode(value)?;
+    let read = move || decode::<T>(&bytes).map(drop);
+    thread::Builder::new().stack_size(256 << 10).spawn(read).unwrap().join().unwrap()
+}
+
+#[test]
+fn a_deep_buffered_value_may_have_large_types() {
+    for levels in [120, MAX_DEPTH] {
+        convert_on_a_small_stack::<Heavy<Pages<1>>>(&heavy(levels)).unwrap();
+        // The box hides the size from the decoder.
+        convert_on_a_small_stack::<Box<Heavy<Pages<4>>>>(&heavy(levels)).unwrap();
+    }
+}
+
+#[test]
+fn a_shallow_buffered_value_may_have_large_types() {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    #[expect(dead_code, clippy::large_enum_variant)]
+    enum Flat {
+        Full(Pages<8>),
+        Empty(u8),
+    }
+    convert_on_a_small_stack::<Box<Flat>>(&json!(0)).unwrap();
+    for levels in 1..=10 {
+        convert_on_a_small_stack::<Box<Heavy<Pages<4>>>>(&heavy(levels)).unwrap();
+    }
+}
+
+#[test]
+fn a_huge_buffered_type_gets_its_stack_or_is_refused() {
+    type Huge = Heavy<Pages<32>>;
+    let bytes = encode(&heavy(120)).unwrap();
+    let read = move || decode::<Huge>(&bytes).map(drop);
+    thread::Builder::new().stack_size(8 << 20).spawn(read).unwrap().join().unwrap().unwrap();
+
+    // An element's size shows only when the stack has been chosen.
+    convert_on_a_small_stack::<Vec<Huge>>(&json!([heavy(1)])).unwrap();
+    let result = convert_on_a_small_stack::<Vec<Huge>>(&json!([heavy(120)]));
+    assert_refused(result, TooLarge, "stack use");
+}
+
+#[test]
+fn a_stack_too_large_to_map_fails_only_buffered_values() {
+    let budget = Budget::new(1 << 20).with_max_depth(usize::MAX);
+    let nested = |levels| message(u32::MAX, &[&vec![0x81; levels], &[0]]);
+    decode_within::<Value>(budget, &nested(200)).unwrap();
+    decode_within::<Nest>(budget, &nested(2)).unwrap();
+    // Only a kernel that overcommits without limit grants the 16 TiB.
+    if let result @ Err(_) = decode_within::<Nest>(budget, &nested(200)) {
+        assert_refused(result, TooLarge, "stack use");
+    }
+}
+
 #[test]
 fn retries_that_double_with_each_level_are_stopped() {
     #[derive(Deserialize)]
