@@ -5,7 +5,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, Visitor};
 
 use super::item::{Input, Item};
 use super::replay::Room;
-use super::retries::Failure;
+use super::retries::{self, Failure};
 use crate::{Error, ErrorKind, guard, recognize};
 
 /// A type that reads from serde's buffer may copy its part of that, and so may each type inside it.
@@ -65,6 +65,7 @@ impl<'de> Decoder<'de> {
 
     #[inline]
     fn item(&mut self) -> Result<Item<'de>, Failure> {
+        retries::note_progress();
         // No later item can be trusted to begin where this one has failed.
         Ok(self.input.item().inspect_err(|_| self.level += 1)?)
     }
@@ -143,6 +144,11 @@ impl<'de> Decoder<'de> {
             Item::ByteArray(bytes) => 1 + bytes.len(),
             _ => 1,
         };
+        retries::note_buffered(match item {
+            Item::Text(text) => 1 + text.len() / retries::BYTES_PER_ITEM,
+            Item::Bytes(bytes) => 1 + bytes.len() / retries::BYTES_PER_ITEM,
+            _ => count,
+        });
         let levels = depth + usize::from(matches!(item, Item::ByteArray(_)));
         self.room.check(start.stack_left, levels).map_err(guard::refuse::<Failure>)?;
         if copies > 0 {

@@ -63,7 +63,7 @@ pub fn decode<'de, T: Deserialize<'de>>(
     let mut outcome = None;
     replay::with_room::<T>(levels, nesting, &mut |nesting, room| {
         decoder.room = room;
-        let run = || retries::bound(bytes.len(), clock, || Limited::deserialize(&mut decoder));
+        let run = || retries::bound(clock, || Limited::deserialize(&mut decoder));
         outcome = Some(match guard::with_nesting(budget, nesting, run) {
             (_, Some(refusal)) => Err(refusal),
             (result, None) => result.and_then(|Limited(value)| decoder.end().map(|()| value)),

@@ -3,6 +3,9 @@
 //! If two variants hold the enum itself, that doubles with each level of a hostile value. It works on
 //! serde's buffer, and calls the format only to make an error for each attempt that fails. So that
 //! is where the time is checked, and unwinding is the only way out.
+//!
+//! Only a streak of failures during which no input is read is timed, and only buffered items add to
+//! the allowance. So the rest of a message neither uses that up nor buys more.
 
 use std::cell::Cell;
 use std::fmt::{self, Display};
@@ -11,22 +14,40 @@ use std::time::Duration;
 
 use crate::{Error, ErrorKind};
 
-/// A message may take this long, and then as long again for each of so many bytes.
-const PERIOD: Duration = Duration::from_secs(1);
-const BYTES_PER_PERIOD: usize = if cfg!(debug_assertions) { 10_000 } else { 100_000 };
+/// The streaks of a message may take this long together, and a little longer for each buffered item.
+const BASE: Duration = Duration::from_secs(1);
+const PER_ITEM: Duration = Duration::from_micros(if cfg!(debug_assertions) { 20 } else { 2 });
 
-/// The clock is a system call, so most messages must never read it.
-const FAILURES_PER_CHECK: usize = 256;
+/// Copying so many bytes of a string is allowed the time of one item.
+pub(super) const BYTES_PER_ITEM: usize = 1024;
+
+/// The clock is a system call, so most messages must never read it. But each attempt may copy the
+/// whole buffer, so few may go by unchecked.
+const FAILURES_PER_CHECK: usize = 16;
 
 #[derive(Clone, Copy)]
 struct Meter {
     clock: fn() -> Duration,
-    bytes: usize,
-    failures: usize,
-    first_check: Option<Duration>,
+    last_check: Duration,
+    spent: Duration,
 }
 
-thread_local!(static METER: Cell<Option<Meter>> = const { Cell::new(None) });
+/// Apart from the meter, since they change with each item.
+#[derive(Clone, Copy)]
+struct Counts {
+    /// The failures since an item was read.
+    streak: usize,
+    buffered_items: usize,
+}
+
+impl Counts {
+    const ZERO: Self = Self { streak: 0, buffered_items: 0 };
+}
+
+thread_local! {
+    static METER: Cell<Option<Meter>> = const { Cell::new(None) };
+    static COUNTS: Cell<Counts> = const { Cell::new(Counts::ZERO) };
+}
 
 /// What unwinds.
 struct OutOfTime;
@@ -56,30 +77,49 @@ impl From<Error> for Failure {
     }
 }
 
-fn count_failure() {
-    let Some(mut meter) = METER.get().filter(|_| cfg!(panic = "unwind")) else { return };
-    meter.failures += 1;
-    if meter.failures.is_multiple_of(FAILURES_PER_CHECK) {
-        let now = (meter.clock)();
-        let spent = now.saturating_sub(*meter.first_check.get_or_insert(now));
-        if spent > PERIOD.mul_f64(1.0 + meter.bytes as f64 / BYTES_PER_PERIOD as f64) {
-            // A destructor that decodes must not start a second unwinding.
-            METER.set(None);
-            panic::resume_unwind(Box::new(OutOfTime));
-        }
-    }
-    METER.set(Some(meter));
+/// Says that an item has been read from the input.
+#[inline]
+pub(super) fn note_progress() {
+    COUNTS.set(Counts { streak: 0, ..COUNTS.get() });
 }
 
-/// Runs `decode` for as long as a message of so many `bytes` may take.
+/// Says that serde's buffer has taken so many `items`.
+#[inline]
+pub(super) fn note_buffered(items: usize) {
+    let counts = COUNTS.get();
+    COUNTS.set(Counts { buffered_items: counts.buffered_items.saturating_add(items), ..counts });
+}
+
+fn count_failure() {
+    let Some(mut meter) = METER.get().filter(|_| cfg!(panic = "unwind")) else { return };
+    let mut counts = COUNTS.get();
+    counts.streak += 1;
+    COUNTS.set(counts);
+    if !counts.streak.is_multiple_of(FAILURES_PER_CHECK) {
+        return;
+    }
+    let now = (meter.clock)();
+    if counts.streak > FAILURES_PER_CHECK {
+        meter.spent += now.saturating_sub(meter.last_check);
+    }
+    if meter.spent > BASE + PER_ITEM * counts.buffered_items.try_into().unwrap_or(u32::MAX) {
+        // A destructor that decodes must not start a second unwinding.
+        METER.set(None);
+        panic::resume_unwind(Box::new(OutOfTime));
+    }
+    METER.set(Some(Meter { last_check: now, ..meter }));
+}
+
+/// Runs `decode` until its retries have taken too long.
 pub(super) fn bound<T>(
-    bytes: usize,
     clock: fn() -> Duration,
     decode: impl FnOnce() -> Result<T, Failure>,
 ) -> Result<T, Error> {
-    let outer = METER.replace(Some(Meter { clock, bytes, failures: 0, first_check: None }));
+    let meter = Meter { clock, last_check: Duration::ZERO, spent: Duration::ZERO };
+    let outer = (METER.replace(Some(meter)), COUNTS.replace(Counts::ZERO));
     let outcome = panic::catch_unwind(AssertUnwindSafe(decode));
-    METER.set(outer);
+    METER.set(outer.0);
+    COUNTS.set(outer.1);
     match outcome {
         Ok(result) => result.map_err(|Failure(error)| error),
         Err(payload) if payload.is::<OutOfTime>() => Err(Error::too_large(

@@ -294,25 +294,74 @@ fn a_stack_too_large_to_map_fails_only_buffered_values() {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(untagged)]
+#[expect(dead_code)]
+enum Twice {
+    One(Vec<Twice>),
+    Other(Vec<Twice>),
+    Text(String),
+}
+
+/// Decodes by a clock that moves 10 ms at each reading, and returns the time that has passed too.
+fn decode_by_ticks<T: DeserializeOwned>(value: &Value) -> (Result<T, Error>, Duration) {
+    thread_local!(static NOW: Cell<Duration> = const { Cell::new(Duration::ZERO) });
+    let tick = || NOW.replace(NOW.get() + Duration::from_millis(10));
+    let result = cbor::decode(&encode(value).unwrap(), &mut Budget::new(1 << 30), tick);
+    (result, NOW.take())
+}
+
+/// No variant of `Twice` fits it.
+fn misfit(levels: usize) -> Value {
+    (0..levels).fold(json!(0), |inner, _| Value::Array(vec![inner]))
+}
+
 #[test]
 fn retries_that_double_with_each_level_are_stopped() {
+    assert_refused(decode_by_ticks::<Twice>(&misfit(100)).0, TooLarge, "takes too long");
+    assert_refused(decode_by_ticks::<Twice>(&misfit(7)).0, Invalid, "did not match any variant");
+}
+
+#[test]
+fn padding_buys_little_time_for_retries() {
+    #[track_caller]
+    fn assert_stopped_within<T: DeserializeOwned>(millis: u128, padding: Value) {
+        let (result, spent) = decode_by_ticks::<T>(&json!([padding, misfit(60)]));
+        assert_refused(result, TooLarge, "takes too long");
+        assert!(spent.as_millis() <= millis, "{spent:?}");
+    }
+    let (text, items) = (json!("a".repeat(100_000)), json!(vec![""; 50_000]));
+    assert_stopped_within::<(String, Twice)>(1100, text.clone());
+    assert_stopped_within::<Twice>(1100, text);
+    assert_stopped_within::<(Vec<String>, Twice)>(1100, items.clone());
+    assert_stopped_within::<(Buffered, Twice)>(2100, items);
+
     #[derive(Deserialize)]
     #[serde(untagged)]
     #[expect(dead_code)]
-    enum Twice {
-        One(Vec<Twice>),
-        Other(Vec<Twice>),
+    enum Buffered {
+        Texts(Vec<String>),
     }
-    fn ticking() -> Duration {
-        thread_local!(static TICKS: Cell<u64> = const { Cell::new(0) });
-        Duration::from_millis(100 * TICKS.replace(TICKS.get() + 1))
+}
+
+#[test]
+fn the_time_for_retries_is_shared_by_a_whole_message() {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    #[expect(dead_code)]
+    enum Lenient {
+        Fits(Twice),
+        Other(IgnoredAny),
     }
-    let read = |levels: u32| {
-        let bytes = message(levels, &[&vec![0x81; levels as usize], &[0]]);
-        cbor::decode::<Twice>(&bytes, &mut Budget::new(1 << 20), ticking)
-    };
-    assert_refused(read(100), TooLarge, "takes too long");
-    assert_refused(read(7), Invalid, "did not match any variant");
+    let read = |count| decode_by_ticks::<Vec<Lenient>>(&json!(vec![misfit(7); count])).0;
+    read(1).map(drop).unwrap();
+    assert_refused(read(200), TooLarge, "takes too long");
+}
+
+#[test]
+fn a_few_retries_for_each_element_are_not_timed() {
+    let (result, spent) = decode_by_ticks::<Vec<Twice>>(&json!(vec![""; 10_000]));
+    assert_eq!((result.unwrap().len(), spent), (10_000, Duration::ZERO));
 }
 
 fn any_json() -> impl Strategy<Value = Value> {
