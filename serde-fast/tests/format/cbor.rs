@@ -364,6 +364,19 @@ fn a_few_retries_for_each_element_are_not_timed() {
     assert_eq!((result.unwrap().len(), spent), (10_000, Duration::ZERO));
 }
 
+/// The documentation gives this example of what the budget cannot see.
+#[test]
+fn what_is_built_from_the_buffer_is_bounded_only_by_its_items() {
+    type Wide = Untagged<Vec<Option<Pages<1>>>>;
+    let read = |count| {
+        let bytes = encode(&Field { field: vec![None::<u8>; count] }).unwrap();
+        decode_within::<Wide>(Budget::new(32 << 10), &bytes)
+    };
+    let Ok(Untagged::Only { field }) = read(1000) else { panic!() };
+    assert!(size_of_val(&field[..]) > 4_000_000);
+    assert_refused(read(1025), TooLarge, "size limit");
+}
+
 fn any_json() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         Just(Value::Null),
