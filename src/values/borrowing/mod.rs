@@ -18,7 +18,7 @@ use self::kept::Kept;
 use super::codec::CodecFor;
 use super::{Argument, Lender, Receiver, Sender, Visitor};
 
-/// An argument `A` that may borrow for `'call`, which only [`Borrowing::new`] sets.
+/// An argument `A` that may borrow for `'call`, which only `Borrowing::new` sets.
 pub struct Borrowing<'call, A>(pub A, pub Span<'call>);
 
 /// Covariant, so it can only get shorter.
