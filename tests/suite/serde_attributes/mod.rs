@@ -191,7 +191,9 @@ both_backends!(
             refused.iter().any(|sample| failure.contains(sample)) && failure.contains("skip")
         };
         let (in_doubt, others): (Vec<_>, Vec<_>) = failures.iter().partition(is_in_doubt);
-        assert!(others.is_empty() && in_doubt.len() == 8, "{failures:#?}");
+        // The emulated suite has only the samples of enums.
+        let expected = if cfg!(emulated) { 0 } else { 8 };
+        assert!(others.is_empty() && in_doubt.len() == expected, "{failures:#?}");
     }
 
     #[test]
