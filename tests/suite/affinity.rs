@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::time::Duration;
-use std::{fs, mem, process, thread};
+use std::{fs, io, mem, process, thread};
 
 use sandgate::Start;
 
@@ -12,12 +12,24 @@ type Cpus = BTreeSet<usize>;
 
 /// Those of a thread or a process, or with 0 of the calling thread.
 fn cpus_of(id: u32) -> Cpus {
+    cpus_unless_ended(id).unwrap()
+}
+
+fn cpus_unless_ended(id: u32) -> Option<Cpus> {
     // SAFETY: zeros are an empty set, the size is the set's, and the indices are inside it.
     unsafe {
         let mut set = mem::zeroed();
-        assert_eq!(libc::sched_getaffinity(id as i32, size_of_val(&set), &mut set), 0);
-        (0..libc::CPU_SETSIZE as usize).filter(|cpu| libc::CPU_ISSET(*cpu, &set)).collect()
+        let exists = is_found(libc::sched_getaffinity(id as i32, size_of_val(&set), &mut set));
+        let cpus = (0..libc::CPU_SETSIZE as usize).filter(|cpu| libc::CPU_ISSET(*cpu, &set));
+        exists.then(|| cpus.collect())
     }
+}
+
+/// A thread may end after it has been listed. No other failure is expected.
+fn is_found(result: i32) -> bool {
+    let error = io::Error::last_os_error();
+    assert!(result == 0 || error.raw_os_error() == Some(libc::ESRCH), "{error}");
+    result == 0
 }
 
 fn pin(id: u32, cpu: usize) {
@@ -25,7 +37,7 @@ fn pin(id: u32, cpu: usize) {
     unsafe {
         let mut set = mem::zeroed();
         libc::CPU_SET(cpu, &mut set);
-        assert_eq!(libc::sched_setaffinity(id as i32, size_of_val(&set), &set), 0);
+        is_found(libc::sched_setaffinity(id as i32, size_of_val(&set), &set));
     }
 }
 
@@ -97,9 +109,11 @@ both_backends!(
         for is_back_to_back in [false, true] {
             call_at_pace(&SB, is_back_to_back);
             assert_eq!(SB.call(view_of_a_new_thread, ()).unwrap(), ([cpu].into(), 1));
-            for id in descendants(process::id()).into_iter().chain(threads_of(process::id())) {
-                assert_eq!(cpus_of(id), [cpu].into());
-            }
+            let all = descendants(process::id()).into_iter().chain(threads_of(process::id()));
+            assert_eq!(
+                BTreeSet::from_iter(all.filter_map(cpus_unless_ended)),
+                [[cpu].into()].into()
+            );
         }
     }
 );
