@@ -163,6 +163,10 @@ both_backends!(
                 Name(bytes)
             }
 
+            fn unbound<'a>() -> Cow<'a, str> {
+                "any".into()
+            }
+
             fn parts<'a>(&'a self, other: &'a str) -> (&'a [u8], &'a str, &'static str, Self) {
                 (&self.0[1..], other.trim(), "name", Name(vec![7, 8]))
             }
@@ -175,6 +179,8 @@ both_backends!(
         let (bytes, text, lasting, next) = NameProxy::new(vec![1, 2]).parts(" c ");
         assert_eq!((bytes, text, lasting), (vec![2], "c".to_owned(), "name".to_owned()));
         assert_eq!(next.parts("").0, [8]);
+        assert_eq!(NameProxy::unbound(), Cow::Borrowed("any"));
+        assert!(matches!(NameProxy::unbound(), Cow::Owned(_)));
     }
 
     #[test]

@@ -22,10 +22,12 @@ impl Proxy<'_> {
     ) -> TokenStream {
         let mut written = method.sig.clone();
         self.proxied.spell_out_self(&mut written);
-        let lent = types::inferred(&types::output(&written.output));
-        let lending = Signature { output: parse_quote!(-> #lent), ..sig.clone() };
-        let views = Views { proxied: &self.proxied, sig: &method.sig };
-        let copied = views.copy(self.guest_call(method, &lending, names), &lent);
+        let output = types::output(&written.output);
+        let copied = Views { proxied: &self.proxied, sig: &method.sig }.copy(&output, || {
+            let lent = types::inferred(&output);
+            let lending = Signature { output: parse_quote!(-> #lent), ..sig.clone() };
+            self.guest_call(method, &lending, names)
+        });
         copied.unwrap_or_else(|| self.guest_call(method, sig, names))
     }
 

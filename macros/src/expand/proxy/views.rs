@@ -25,7 +25,7 @@ impl Views<'_> {
     }
 
     /// The guest's `call`, which gives an `output`, with each view copied. `None` if it has none.
-    pub fn copy(&self, call: TokenStream, output: &Type) -> Option<TokenStream> {
+    pub fn copy(&self, output: &Type, call: impl FnOnce() -> TokenStream) -> Option<TokenStream> {
         let lent = local("lent");
         let copy = |view: &Type, value: &TokenStream| match view {
             Type::Reference(_) => {
@@ -34,6 +34,7 @@ impl Views<'_> {
             _ => quote_spanned!(at(view)=> ::std::borrow::Cow::into_owned(#value)),
         };
         let copied = self.map_value(output, &quote!(#lent), &copy)?;
+        let call = call();
         Some(quote!(match #call { #lent => #copied }))
     }
 
