@@ -82,9 +82,7 @@ impl Proxied<'_> {
         }
         let Some(OtherProxy { ty: entry, proxy: Some(proxy) }) = self.entry(ty) else {
             // The stub of a method that is refused for having two lifetimes must compile.
-            let unify = |one: Type, (other, first)| renamed(&one, other, first);
-            let ty =
-                lifetimes_of(ty).zip(lifetime_of(ty).into_iter().cycle()).fold(ty.clone(), unify);
+            let ty = with_one_lifetime(ty);
             return parse_quote!(<#ty as #sandgate::__private::proxies::Proxied>::Proxy);
         };
         // An entry with types of its own stands for a block that is not generic over them.
@@ -132,6 +130,12 @@ pub fn erased(ty: &Type) -> Type {
         Some(lifetime) => renamed(ty, lifetime, &parse_quote!('static)),
         None => ty.clone(),
     }
+}
+
+/// `ty`, with its first lifetime in place of the others.
+fn with_one_lifetime(ty: &Type) -> Type {
+    let Some(first) = lifetime_of(ty) else { return ty.clone() };
+    lifetimes_of(ty).fold(ty.clone(), |ty, other| renamed(&ty, other, first))
 }
 
 /// `ty`, with one lifetime in place of another.
