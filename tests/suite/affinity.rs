@@ -33,11 +33,15 @@ fn is_found(result: i32) -> bool {
 }
 
 fn pin(id: u32, cpu: usize) {
+    assert!(pin_unless_ended(id, cpu));
+}
+
+fn pin_unless_ended(id: u32, cpu: usize) -> bool {
     // SAFETY: zeros are an empty set, `CPU_SET` checks its index, and the size is the set's.
     unsafe {
         let mut set = mem::zeroed();
         libc::CPU_SET(cpu, &mut set);
-        is_found(libc::sched_setaffinity(id as i32, size_of_val(&set), &set));
+        is_found(libc::sched_setaffinity(id as i32, size_of_val(&set), &set))
     }
 }
 
@@ -105,7 +109,7 @@ both_backends!(
         alone!();
         sandboxes!(SB.timeout(Duration::from_secs(60)));
         let Some([_, cpu]) = two_cpus() else { return };
-        threads_of(process::id()).into_iter().for_each(|id| pin(id, cpu));
+        threads_of(process::id()).into_iter().for_each(|id| _ = pin_unless_ended(id, cpu));
         for is_back_to_back in [false, true] {
             call_at_pace(&SB, is_back_to_back);
             assert_eq!(SB.call(view_of_a_new_thread, ()).unwrap(), ([cpu].into(), 1));
