@@ -8,15 +8,15 @@
 pub mod elf;
 #[cfg(feature = "audit")]
 mod observer;
-#[cfg(target_arch = "x86_64")]
+#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
 mod x86;
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(not(all(target_arch = "x86_64", target_env = "gnu")))]
 #[allow(unsafe_code)] // has the signatures that x86-64 has
 mod unsupported;
 
 #[cfg(feature = "audit")]
 pub use observer::Observer;
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(not(all(target_arch = "x86_64", target_env = "gnu")))]
 pub use unsupported::*;
-#[cfg(target_arch = "x86_64")]
+#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
 pub use x86::*;

@@ -5,10 +5,10 @@
 
 #[cfg(not(all(
     target_os = "linux",
-    target_env = "gnu",
+    any(target_env = "gnu", target_env = "musl"),
     any(target_arch = "x86_64", target_arch = "aarch64")
 )))]
-compile_error!("sandgate supports Linux with glibc, on x86-64 and aarch64");
+compile_error!("sandgate supports Linux with glibc or musl, on x86-64 and aarch64");
 
 // The layers, lowest first. Those up to `policy` run on both sides.
 #[macro_use]

@@ -40,8 +40,10 @@ pub use scratch::Scratch;
 const PATIENCE: Duration = Duration::from_secs(240);
 
 /// Puts the items in two modules, `on_mpk` and `on_process`, each with its own `BACKEND` constant.
+/// A target that has no `mpk` gets only the second.
 macro_rules! both_backends {
     ($($item:item)*) => {
+        #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
         one_backend!(on_mpk Mpk $($item)*);
         one_backend!(on_process Process $($item)*);
     };
