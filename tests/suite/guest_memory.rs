@@ -1,7 +1,7 @@
 //! A guest's mappings: generated code, shared memory, advice, and moving and placing them.
 
 use std::time::Duration;
-use std::{hint, thread};
+use std::thread;
 
 use libc::*;
 use sandgate::{Shared, Threat};
@@ -171,7 +171,7 @@ both_backends!(
         let canary = Box::new(7u8);
         let stored = call(STORE, &raw const *canary as usize);
         assert!(BACKEND != Backend::Mpk || kind_of(stored) == FaultKind::Memory);
-        assert_eq!(*hint::black_box(canary), 7);
+        assert_eq!(*std::hint::black_box(canary), 7);
     }
 
     #[test]

@@ -11,7 +11,8 @@ use serde_fast::Sink;
 
 use crate::harness::*;
 
-pub const PAGE: usize = 4096;
+/// A page, or on aarch64 a whole number of pages of each size that a kernel may have.
+pub const PAGE: usize = if cfg!(target_arch = "aarch64") { 64 << 10 } else { 4096 };
 
 /// A system call's value, or its errno.
 pub type Answer = Result<usize, i32>;

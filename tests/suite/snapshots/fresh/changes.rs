@@ -159,7 +159,7 @@ pub fn make(changes: Vec<Change>) {
                 attempt(libc::SYS_fcntl, &[number, libc::F_SETFD as usize, 0]);
             }
             Change::Close(number) => attempt(libc::SYS_close, &[number]),
-            Change::Duplicate(from, to) => attempt(libc::SYS_dup2, &[from, to]),
+            Change::Duplicate(from, to) => attempt(libc::SYS_dup3, &[from, to]),
             Change::Lock(number) => {
                 attempt(libc::SYS_flock, &[number, (libc::LOCK_EX | libc::LOCK_NB) as usize]);
             }

@@ -177,7 +177,7 @@ pub fn build(directory: PathBuf) -> (Vec<String>, Own) {
     issue(libc::SYS_madvise, &[wiped, PAGE, libc::MADV_WIPEONFORK as usize]);
     let data = data.into_raw_fd() as usize;
     issue(libc::SYS_lseek, &[data, 7]);
-    let copies = [data, issue(libc::SYS_dup2, &[data, 11])];
+    let copies = [data, issue(libc::SYS_dup3, &[data, 11])];
     let log = File::options().create(true).append(true).open("log");
     mem::forget([log, File::open("inner"), File::open("/dev/zero")].map(Result::unwrap));
     issue(libc::SYS_umask, &[0o027]);
