@@ -16,6 +16,7 @@ use sandgate_core::os::threads::{self, Thread};
 
 use super::lock_probe::{self, LockHeld, StdStream};
 use super::lost_locks;
+use crate::sys::c_library;
 use crate::wait;
 
 /// A lock that is free, or held for one line, comes within this time.
@@ -49,6 +50,8 @@ pub fn with_locks(
     let forked = fork()?;
     drop(held);
     if forked.is_child() {
+        // SAFETY: the child of a fork has one thread.
+        unsafe { c_library::unlock_streams() };
         for (stream, lock) in StdStream::BOTH.into_iter().zip(locks) {
             lock.unwrap_or_else(|lost| lost_locks::record(stream, lost));
         }

@@ -7,6 +7,7 @@ use sandgate_core::os::seccomp;
 use sandgate_core::system_calls;
 
 use crate::options::Origin;
+use crate::sys::c_library::{CALLS_TO_FORK, CALLS_TO_SPAWN};
 
 /// What it cannot do without, beyond what every Rust program with threads needs.
 const ALWAYS: Calls = system_calls!(
@@ -25,6 +26,7 @@ pub fn may_try_pidfds() -> bool {
 
 /// Fails if the backend cannot run.
 pub fn check(origin: Origin) -> Outcome<()> {
-    let to_start = if origin == Origin::Fresh { TO_EXECUTE } else { &[] };
-    required_calls::require(&[ALWAYS, to_start], []).map(drop)
+    let to_start: &[Calls] =
+        if origin == Origin::Fresh { &[TO_EXECUTE, CALLS_TO_SPAWN] } else { &[] };
+    required_calls::require(&[&[ALWAYS, CALLS_TO_FORK], to_start].concat(), []).map(drop)
 }

@@ -18,6 +18,7 @@ use sandgate_core::policy::table::{self, Check, NUMBERS, Rule};
 
 use self::code::{FilterCase, WordTest};
 use crate::bpf::{FIRST_ARGUMENT, HIGH_HALF, INSTRUCTION};
+use crate::sys::c_library::EXITS_WITHOUT_STACK;
 use crate::worker::{DescriptorLayout, Hidden, OWN_ID};
 
 /// What the filter depends on besides the table.
@@ -154,6 +155,14 @@ fn signal_admission(which: SignalCall, config: &FilterConfig) -> Option<Vec<Word
     }
 }
 
+/// Tells the `exit` of a thread that has just unmapped its stack, and so could take no signal. The
+/// mapping's size is still in the place of a second argument. Any other `exit` that passes costs the
+/// guest only the report of its main thread's end.
+fn follows_unmapping() -> Vec<WordTest> {
+    const WITHIN_A_PAGE: i32 = 0xfff;
+    vec![only_bits(0, 0), only_bits(1, !WITHIN_A_PAGE), argument(1, !0, &[0], false)]
+}
+
 /// What the worker needs to return from its handler and to talk to the host, whatever the table
 /// says.
 fn runtime_exceptions(number: i64, config: &FilterConfig) -> Vec<Vec<WordTest>> {
@@ -165,6 +174,7 @@ fn runtime_exceptions(number: i64, config: &FilterConfig) -> Vec<Vec<WordTest>> 
         // The broker can look for what is left of a loan only while the worker may be dumped.
         libc::SYS_prctl => Some(vec![marked(), argument(0, !0, &[libc::PR_SET_DUMPABLE], true)]),
         libc::SYS_writev => Some(vec![marked(), hidden(0, &[Hidden::Output], config)]),
+        libc::SYS_exit if EXITS_WITHOUT_STACK => Some(follows_unmapping()),
         libc::SYS_rt_sigreturn => Some(Vec::from_iter(
             config
                 .sigreturn

@@ -1,6 +1,6 @@
 //! The start of a server that is a fork of the host.
 
-use std::ffi::{CString, OsString, c_int, c_void};
+use std::ffi::{CString, OsString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
@@ -9,6 +9,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 
 use nix::unistd::{Pid, setpgid, setsid};
+use sandgate_core::fault::{Cause, FaultKind};
+use sandgate_core::guest;
 use sandgate_core::os::mapping::Mapping;
 use sandgate_core::os::maps;
 use sandgate_core::os::memfd::FILE_NAME;
@@ -16,7 +18,7 @@ use sandgate_core::os::process::{become_guest_image, exit_now};
 
 use super::{handshake, stdio};
 use crate::options::Origin;
-use crate::sys::{c_stdio, descriptor};
+use crate::sys::{c_library, c_stdio, descriptor};
 
 /// Serves as a fork server in a forked copy of the host.
 ///
@@ -54,11 +56,11 @@ pub unsafe fn run_forked(
 /// `exit` runs the newest handler first, so this one comes after a guest's own and before the
 /// host's.
 fn skip_inherited_exit_handlers() {
-    extern "C" fn leave(code: c_int, _: *mut c_void) {
+    c_library::at_exit_with_code(|code| {
         c_stdio::flush_all();
-        exit_now(code)
-    }
-    c_stdio::at_exit_with_code(leave);
+        let text = "exited, with a code that musl does not tell in a fork of the host";
+        exit_now(code.unwrap_or_else(|| guest::fail(&Cause::new(FaultKind::Exit, text))))
+    });
 }
 
 /// Shared buffers reach a guest only as arguments, with the access that was granted. Through any

@@ -23,9 +23,9 @@ use super::{lockdown, signals, stdio};
 use crate::broker::BrokerConfig;
 use crate::protocol::fingerprint;
 use crate::protocol::server::{HandshakeReply, ServerConfig, ServerInfo};
+use crate::sys::c_library;
 use crate::sys::signals::sigreturn_address;
 use crate::sys::stack::GuardedStack;
-use crate::sys::stack_bounds;
 use crate::transport::framing;
 use crate::worker::{self, DescriptorLayout, STACK_GUARD, WorkerConfig};
 
@@ -82,7 +82,7 @@ fn prepare(
     // In a pid namespace of its own, it sees no parent, and its workers' ids are not the host's.
     let may_pin = parent_id() == config.host_id as u32
         && !fatal_calls.contains(&libc::SYS_sched_setaffinity)
-        && worker::notices_new_threads();
+        && c_library::announces_threads();
     let info = ServerInfo { code, has_landlock: landlock.is_some(), may_pin, temp_storage };
     let (host_id, pidfds) = (config.host_id, config.pidfds);
     let (worker, filter, stack) = prepare_workers(config, descriptors)
@@ -99,7 +99,7 @@ fn prepare_workers(
     let stack_size = config.stack_size + OWN_FRAMES;
     let stack = GuardedStack::new(STACK_GUARD, stack_size)?.keep_apart()?;
     let bottom = stack.guard_start() + STACK_GUARD;
-    stack_bounds::declare(&(bottom..bottom + stack_size))?;
+    c_library::declare_stack(&(bottom..bottom + stack_size))?;
     let signal_stack = signals::install_supervisor(config.policy.switches)?;
     let filter = FilterConfig {
         switches: config.policy.switches,

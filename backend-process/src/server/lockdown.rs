@@ -9,6 +9,7 @@ use landlock::{
 };
 use nix::sys::prctl::{set_dumpable, set_no_new_privs};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use sandgate_core::os::numbers::{RLIMIT_CPU, RLIMIT_NOFILE};
 use sandgate_core::os::{Errno, attributes, seccomp};
 use sandgate_core::policy::process::RESOURCES;
 use sandgate_core::policy::temp_dir::TempDir;
@@ -68,10 +69,10 @@ pub fn confine_server(config: &ServerConfig) -> Result<Option<RulesetCreated>, S
 
 /// A worker may set its own limits, so the hard ones come down to where the host has its soft ones.
 fn cap_limits() -> Result<(), Errno> {
-    for resource in (0..RESOURCES).filter(|resource| *resource != libc::RLIMIT_NOFILE) {
+    for resource in (0..RESOURCES).filter(|resource| *resource != RLIMIT_NOFILE) {
         let [soft, hard] = attributes::limits(resource)?;
         // One more second lets `SIGXCPU` come first, which says why the worker has ended.
-        let capped = soft.saturating_add((resource == libc::RLIMIT_CPU).into());
+        let capped = soft.saturating_add((resource == RLIMIT_CPU).into());
         if capped < hard {
             attributes::set_limits(resource, [soft, capped])?;
         }

@@ -9,6 +9,7 @@ use nix::sys::signal::{SaFlags, SigSet, SigmaskHow, Signal, sigprocmask};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use sandgate_core::policy::Switches;
 
+use crate::sys::c_library::OWN_SIGNALS;
 use crate::sys::signal_frame::{SignalFrame, SignalStack};
 use crate::sys::signals::{self, Action, Disposition, LAST_SIGNAL, SignalHandler, bit};
 use crate::sys::stack::GuardedStack;
@@ -19,9 +20,8 @@ const WAKE_UP: Signal = Signal::SIGCHLD;
 
 /// Drops the host's handlers. Rust's start-up has not run, so `SIGPIPE` is ignored here.
 pub fn reset() {
-    /// glibc installs its handlers for these once, and a forked copy remembers that it has.
-    const GLIBCS: [i32; 2] = [32, 33];
-    for signal in (1..=LAST_SIGNAL).filter(|signal| !GLIBCS.contains(signal)) {
+    // libc installs the handlers of its own once, and a forked copy remembers that it has.
+    for signal in (1..=LAST_SIGNAL).filter(|signal| !OWN_SIGNALS.contains(signal)) {
         let disposition = match signal {
             libc::SIGPIPE | libc::SIGXFSZ => Disposition::Ignore,
             _ => Disposition::Default,

@@ -1,10 +1,10 @@
 //! Forks, kills and reaps workers and their brokers.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
-use std::{io, mem};
 
 use nix::poll::PollFlags;
 use nix::sys::signal::{Signal, kill};
@@ -16,7 +16,7 @@ use sandgate_core::policy::Switches;
 use crate::broker::{Channel, OVERRUN, Peers};
 use crate::fork::streams;
 use crate::protocol::server::{Role, TEMP_DIR_OVERRUN, WorkerId};
-use crate::sys::{poll, process};
+use crate::sys::{c_library, poll, process};
 use crate::worker::WorkerConfig;
 
 struct Child {
@@ -28,7 +28,7 @@ struct Child {
 impl Child {
     /// Returns `None` in the child.
     fn fork() -> Result<Option<Self>, Errno> {
-        // SAFETY: only a constructor can have started another thread here. glibc's `fork` leaves
+        // SAFETY: only a constructor can have started another thread here. libc's `fork` leaves
         // the allocator usable in the child, and std's streams are seen to below.
         let fork = || unsafe { nix::unistd::fork() }.map_err(io::Error::from);
         let forked =
@@ -41,10 +41,9 @@ impl Child {
 
     /// Fails if a constructor has left a thread running, and before glibc 2.34.
     fn fork_without_handlers() -> Result<Option<Self>, Errno> {
-        // SAFETY: the name is a C string, and that of a function of this type. Null becomes `None`.
-        let fork: Option<unsafe extern "C" fn() -> libc::pid_t> =
-            unsafe { mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"_Fork".as_ptr())) };
-        let fork = fork.filter(|_| streams::is_single_threaded()).ok_or(libc::ENOTSUP)?;
+        let fork = c_library::bare_fork()
+            .filter(|_| streams::is_single_threaded())
+            .ok_or(libc::ENOTSUP)?;
         // SAFETY: there is no other thread, whose locks the child could find held.
         let id = nix::Error::result(unsafe { fork() }).map_err(|errno| errno as Errno)?;
         Ok((id != 0).then(|| Self { id: Pid::from_raw(id), status: None }))

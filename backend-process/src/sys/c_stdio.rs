@@ -1,6 +1,6 @@
-//! C's streams and exit handlers. These calls may set `errno`.
+//! C's streams. These calls may set `errno`.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::ptr;
 
 /// A stream that stays valid, or null. Only this module makes one.
@@ -14,16 +14,6 @@ unsafe extern "C" {
     fn funlockfile(stream: CStream);
     // `fflush` takes any valid stream, and null for all of them.
     safe fn fflush(stream: CStream) -> c_int;
-    // glibc only hands `argument` back to the handler.
-    safe fn on_exit(handler: ExitHandler, argument: *mut c_void) -> c_int;
-}
-
-/// It gets the exit code, and null.
-pub type ExitHandler = extern "C" fn(c_int, *mut c_void);
-
-/// Has `exit` run `handler`, before all that were registered earlier.
-pub fn at_exit_with_code(handler: ExitHandler) {
-    on_exit(handler, ptr::null_mut());
 }
 
 /// Waits for each stream's lock.
@@ -33,7 +23,7 @@ pub fn flush_all() {
 
 /// Does nothing if another thread has the stream locked. In a forked child none has.
 pub fn try_flush_stdout() {
-    // SAFETY: `stdout` is glibc's own stream, which it never frees. It is unlocked only by the
+    // SAFETY: `stdout` is libc's own stream, which it never frees. It is unlocked only by the
     // thread that has just locked it.
     unsafe {
         if ftrylockfile(stdout) == 0 {

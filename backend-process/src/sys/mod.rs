@@ -18,7 +18,7 @@ pub mod poll;
 pub mod socket;
 #[allow(unsafe_code)] // issues the calls that only a template may
 pub mod template;
-#[allow(unsafe_code)] // C's streams and exit handlers
+#[allow(unsafe_code)] // C's streams
 pub mod c_stdio;
 pub mod registers;
 #[allow(unsafe_code)] // reads and changes the kernel's signal frame
@@ -27,5 +27,5 @@ pub mod signal_frame;
 pub mod signals;
 #[allow(unsafe_code)] // switches stacks
 pub mod stack;
-#[allow(unsafe_code, reason = "writes where glibc keeps the bounds of a stack")]
-pub mod stack_bounds;
+#[allow(unsafe_code, reason = "calls what only one C library has, and writes its private records")]
+pub mod c_library;

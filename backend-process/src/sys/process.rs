@@ -40,7 +40,7 @@ pub fn set_dumpable(is_dumpable: bool) -> Result<(), Errno> {
 /// A fork that runs no handlers. The parent gets `exit_signal` when the child ends.
 ///
 /// # Safety
-/// Other threads' locks stay held in the child, the allocator's among them, and glibc does not know
+/// Other threads' locks stay held in the child, the allocator's among them, and libc does not know
 /// of it. So it may do only what a signal handler may, and must end without returning.
 pub unsafe fn raw_fork(exit_signal: Option<Signal>) -> Result<ForkResult, Errno> {
     let flags = exit_signal.map_or(0, |signal| signal as usize);
@@ -112,12 +112,4 @@ pub fn exit_worker(code: i32) -> ! {
         // SAFETY: the call takes an integer, and no thread outlives it.
         let _ = unsafe { syscall::marked(libc::SYS_exit_group, [code as usize]) };
     }
-}
-
-/// The major and the minor version of the glibc that is running.
-pub fn glibc_version() -> Option<(u32, u32)> {
-    // SAFETY: glibc returns a constant C string.
-    let text = unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) };
-    let mut numbers = text.to_str().ok()?.split('.').map(|number| number.parse().ok());
-    numbers.next()?.zip(numbers.next()?)
 }

@@ -123,15 +123,26 @@ impl SignalFrame {
     /// Like [`pass_to`](Self::pass_to), with a copy of the registers that puts the thread at
     /// `instruction`. The real ones stay, because an unwinder reads them.
     ///
+    /// glibc's handler ends the thread itself. musl's points it at a function that does, which is
+    /// then called here, or else sends the signal again and leaves it blocked.
+    ///
     /// # Safety
-    /// As for `pass_to`, and the handler must not rely on changing the context.
+    /// `handler` must be libc's, for the signal that cancels a thread.
     #[inline(never)] // keeps the copy off the stack of every other signal
     pub unsafe fn pass_as_if_at(&mut self, instruction: usize, handler: usize, signal: i32) {
         // SAFETY: it is integers and raw pointers.
         let mut copy: libc::ucontext_t = unsafe { std::mem::zeroed() };
         copy.uc_mcontext = *self.machine();
         registers::set_instruction_pointer(&mut copy.uc_mcontext, instruction);
+        let mut shown = Self { info: self.info, context: &raw mut copy };
+        shown.set_mask(self.mask());
         // SAFETY: the copy outlives the call, and the caller answers for the handler.
-        unsafe { Self { info: self.info, context: &raw mut copy }.pass_to(handler, signal) }
+        unsafe { shown.pass_to(handler, signal) };
+        self.set_mask(shown.mask());
+        let next = registers::instruction_pointer(shown.machine());
+        if next != instruction {
+            // SAFETY: musl's code there only jumps to a function that takes no arguments.
+            unsafe { std::mem::transmute::<usize, extern "C-unwind" fn() -> isize>(next)() };
+        }
     }
 }

@@ -7,8 +7,8 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction
 use sandgate_core::os::signals::{KernelAction, SYNCHRONOUS};
 use sandgate_core::os::{Errno, syscall};
 
-use super::registers;
 use super::signal_frame::SignalFrame;
+use super::{c_library, registers};
 
 pub const LAST_SIGNAL: i32 = 64;
 /// x86-64 runs no handler without it, even one that never returns.
@@ -56,13 +56,14 @@ pub fn set_final_handler<H: SignalHandler>(signal: Signal) -> Result<(), Errno> 
 pub struct Action(KernelAction);
 
 impl Action {
-    /// `H` returns the way that the handler for `SIGSYS` does, which [`set_handler`] must have
-    /// installed. A thread may be cancelled while it runs.
+    /// `H` returns the way that libc has its handlers do, so [`set_handler`] must have installed one
+    /// for `SIGSYS`. A thread may be cancelled while it runs.
     pub fn of<H: SignalHandler>(flags: i32, mask: u64) -> Self {
         let model = action_of(libc::SIGSYS).unwrap_or_default();
         let flags = flags & !SA_RESTORER | model.flags as i32 & SA_RESTORER | libc::SA_SIGINFO;
         let handler = enter::<H> as *const () as usize;
-        Self(KernelAction { handler, flags: (flags as u32).into(), mask, ..model })
+        let restorer = c_library::restorer(model.restorer);
+        Self(KernelAction { handler, flags: (flags as u32).into(), restorer, mask })
     }
 
     pub fn install(self, signal: i32) -> Result<(), Errno> {
@@ -130,7 +131,7 @@ pub enum Disposition {
     Ignore,
 }
 
-/// Takes any number, even those that glibc keeps for itself or that nix has no name for.
+/// Takes any number, even those that libc keeps for itself or that nix has no name for.
 pub fn set_disposition(signal: i32, disposition: Disposition) {
     let _ = Action::from(disposition).install(signal);
 }

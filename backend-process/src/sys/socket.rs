@@ -4,7 +4,6 @@ use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::ptr;
 
 use nix::sys::socket::MsgFlags;
 use rustix::io::retry_on_intr;
@@ -19,10 +18,37 @@ pub type IoVec = [usize; 2];
 
 const MOST_DESCRIPTORS: usize = 4;
 
+/// The kernel's `msghdr`. musl's has narrower lengths, as has its `cmsghdr`.
+#[repr(C)]
+struct Message {
+    name: usize,
+    name_len: u32,
+    vectors: *const IoVec,
+    vector_count: usize,
+    control: *mut ScmRights,
+    control_len: usize,
+    flags: i32,
+}
+
+impl Message {
+    fn new(vectors: &[IoVec], control: *mut ScmRights, control_len: usize) -> Self {
+        let (vectors, vector_count) = (vectors.as_ptr(), vectors.len());
+        Self { name: 0, name_len: 0, vectors, vector_count, control, control_len, flags: 0 }
+    }
+}
+
+/// The kernel's `cmsghdr`.
+#[repr(C)]
+struct ControlHeader {
+    len: usize,
+    level: i32,
+    kind: i32,
+}
+
 /// An `SCM_RIGHTS` message with room for [`MOST_DESCRIPTORS`].
 #[repr(C)]
 struct ScmRights {
-    header: libc::cmsghdr,
+    header: ControlHeader,
     descriptors: [RawFd; MOST_DESCRIPTORS],
 }
 
@@ -101,24 +127,16 @@ fn receive_numbers(
     bytes: &mut [u8],
     flags: MsgFlags,
 ) -> Result<(usize, impl Iterator<Item = RawFd> + use<>), Errno> {
-    let header = libc::cmsghdr { cmsg_len: 0, cmsg_level: 0, cmsg_type: 0 };
+    let header = ControlHeader { len: 0, level: 0, kind: 0 };
     let mut rights = ScmRights { header, descriptors: [-1; MOST_DESCRIPTORS] };
-    let mut vector = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-    let mut message = libc::msghdr {
-        msg_name: ptr::null_mut(),
-        msg_namelen: 0,
-        msg_iov: &raw mut vector,
-        msg_iovlen: 1,
-        msg_control: (&raw mut rights).cast(),
-        msg_controllen: size_of::<ScmRights>(),
-        msg_flags: 0,
-    };
+    let vectors = [[bytes.as_mut_ptr() as usize, bytes.len()]];
+    let mut message = Message::new(&vectors, &mut rights, size_of::<ScmRights>());
     let flags = (flags | MsgFlags::MSG_CMSG_CLOEXEC).bits();
     let args = [marked_number(socket), &raw mut message as usize, flags as usize];
     // SAFETY: the kernel writes only `message`, and `bytes` and `rights` within the sizes that it
     // gives for them.
     let count = unsafe { syscall::marked(libc::SYS_recvmsg, args) }?;
-    let kind = (rights.header.cmsg_level, rights.header.cmsg_type);
+    let kind = (rights.header.level, rights.header.kind);
     let has_rights = kind == (libc::SOL_SOCKET, libc::SCM_RIGHTS);
     // The kernel has overwritten the -1 of each slot in which it put a new descriptor.
     Ok((count, rights.descriptors.into_iter().take_while(move |number| has_rights && *number >= 0)))
@@ -135,21 +153,13 @@ pub(super) fn send_with_mark(
     parts: [&[u8]; 2],
     descriptors: &[RawFd],
 ) -> Result<(), Errno> {
-    let size = size_of::<libc::cmsghdr>() + size_of_val(descriptors);
-    let header =
-        libc::cmsghdr { cmsg_len: size, cmsg_level: libc::SOL_SOCKET, cmsg_type: libc::SCM_RIGHTS };
+    let size = size_of::<ControlHeader>() + size_of_val(descriptors);
+    let header = ControlHeader { len: size, level: libc::SOL_SOCKET, kind: libc::SCM_RIGHTS };
     let mut rights = ScmRights { header, descriptors: [-1; MOST_DESCRIPTORS] };
     rights.descriptors[..descriptors.len()].copy_from_slice(descriptors);
-    let mut vectors = parts.map(|part| [part.as_ptr() as usize, part.len()]);
-    let message = libc::msghdr {
-        msg_name: ptr::null_mut(),
-        msg_namelen: 0,
-        msg_iov: vectors.as_mut_ptr().cast(),
-        msg_iovlen: vectors.len(),
-        msg_control: (&raw mut rights).cast(),
-        msg_controllen: if descriptors.is_empty() { 0 } else { size },
-        msg_flags: 0,
-    };
+    let vectors = parts.map(|part| [part.as_ptr() as usize, part.len()]);
+    let message =
+        Message::new(&vectors, &mut rights, if descriptors.is_empty() { 0 } else { size });
     let (message, flags) = (&raw const message as usize, libc::MSG_NOSIGNAL as usize);
     let args = [socket as usize, message, flags, 0, 0, mark as usize];
     // SAFETY: the kernel only reads `message`, and the parts and rights within their sizes.

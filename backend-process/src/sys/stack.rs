@@ -1,6 +1,5 @@
 //! Stacks of our own, and the ways to run on one. These calls may set `errno`.
 
-use std::convert::Infallible;
 use std::{io, mem, ptr};
 
 use sandgate_core::os::mapping::{Mapping, page_size};
@@ -47,19 +46,18 @@ impl GuardedStack {
         Ok(stack)
     }
 
-    /// Runs `entry` on this stack for good.
-    pub fn switch_to(self, entry: extern "C" fn()) -> io::Result<Infallible> {
-        // SAFETY: zeros are a valid context, and it does not move once it is filled in. It is
-        // resumed only at `entry`, so `getcontext` returns once. This frame then never ends, which
-        // keeps the stack mapped, and the process exits if `entry` returns.
+    /// Runs `entry` on this stack for good. Its return address is 0, where a backtrace ends.
+    pub fn switch_to(self, entry: extern "C" fn() -> !) -> ! {
+        // SAFETY: the stack is unused, and its top is aligned to a page. This frame never ends, which
+        // keeps the stack mapped.
         unsafe {
-            let mut context: libc::ucontext_t = mem::zeroed();
-            syscall::check(libc::getcontext(&mut context))?;
-            context.uc_stack = self.record();
-            libc::makecontext(&mut context, entry, 0);
-            libc::setcontext(&context);
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("mov rsp, rsi", "xor ebp, ebp", "push 0", "jmp rax",
+                in("rax") entry, in("rsi") self.top(), options(noreturn));
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("mov sp, x1", "mov x29, xzr", "mov x30, xzr", "br x16",
+                in("x16") entry, in("x1") self.top(), options(noreturn));
         }
-        Err(io::Error::last_os_error())
     }
 
     /// Runs `work` on this stack, and comes back. A panic in it aborts.

@@ -10,14 +10,13 @@ use sandgate_core::os::descriptor::Descriptor;
 use sandgate_core::os::{Errno, syscall};
 use sandgate_core::policy::supervise::Syscall;
 
+use super::c_library::{FORK_FLAGS, is_fork};
 use super::descriptor::marked_number;
 use super::socket;
 
 /// Takes the place of the usual mark in these calls.
 pub const TEMPLATE_MARK: u32 = 0x7e3a_91c5;
 
-/// The flags of the `clone` in glibc's `fork`.
-pub const FORK_FLAGS: i32 = libc::CLONE_CHILD_SETTID | libc::CLONE_CHILD_CLEARTID | libc::SIGCHLD;
 /// The ways in which [`open`] may open a file.
 pub const TO_READ: i32 = libc::O_RDONLY | libc::O_CLOEXEC;
 pub const TO_NAME: i32 = libc::O_PATH | libc::O_CLOEXEC;
@@ -31,22 +30,17 @@ unsafe fn issue<const N: usize>(number: i64, args: [usize; N]) -> Result<usize, 
     unsafe { syscall::plain(number, all) }
 }
 
-/// glibc's `fork`, with its handlers. Its `clone` is trapped. This may allocate, and set `errno`.
+/// libc's `fork`, with its handlers. Its system call is trapped. This may allocate, and set `errno`.
 pub fn fork() -> Result<ForkResult, Errno> {
     // SAFETY: a template has been seen to have one thread, so the child finds no lock held.
     unsafe { nix::unistd::fork() }.map_err(|errno| errno as Errno)
 }
 
-/// Whether `call` is that `clone`.
-pub fn is_fork(call: &Syscall) -> bool {
-    call.number == libc::SYS_clone && call.args[..2] == [FORK_FLAGS as usize, 0]
-}
-
-/// Carries it out, so that the child is the server's.
+/// Carries out that call, so that the child is the server's.
 pub fn fork_sibling(call: &Syscall) -> Result<usize, Errno> {
     assert!(is_fork(call));
-    let [flags, _, third, fourth, fifth, _] = call.args;
-    let args = [flags | libc::CLONE_PARENT as usize, 0, third, fourth, fifth];
+    let [_, _, third, fourth, fifth, _] = call.args;
+    let args = [(FORK_FLAGS | libc::CLONE_PARENT) as usize, 0, third, fourth, fifth];
     // SAFETY: it is the guest's own `fork`, but for who hears of the child's end.
     unsafe { issue(libc::SYS_clone, args) }
 }

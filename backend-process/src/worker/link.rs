@@ -27,7 +27,7 @@ thread_local! {
     static THIS_TURN: Cell<(Waiting, Option<Instant>)> = const { Cell::new((Waiting::Sleep, None)) };
 }
 
-pub(super) fn serve_calls() {
+pub(super) fn serve_calls() -> ! {
     let mailbox = MAILBOX.get().expect("the mailbox is mapped first");
     // SAFETY: the mailbox came from the host, through a server that has checked that both run the
     // same image.

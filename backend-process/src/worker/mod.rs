@@ -28,7 +28,6 @@ mod start;
 
 pub use hidden::{DescriptorLayout, Hidden};
 pub use offspring::LONGEST_OFFSPRING_FILTER;
-pub use output::notices_new_threads;
 pub use start::{FromHost, FromServer, TemplateRules, become_worker};
 #[cfg(test)]
 pub use state::insert_id;

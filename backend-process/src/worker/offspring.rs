@@ -1,6 +1,6 @@
 //! Turns a fork of a template into a worker.
 //!
-//! This runs in the signal handler, inside glibc's `fork`, and does not allocate. So the guest's
+//! This runs in the signal handler, inside libc's `fork`, and does not allocate. So the guest's
 //! fork handlers already find a worker that shares nothing with the template, and has none of its
 //! rights.
 
@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use libc::sock_filter as Instruction;
 use nix::unistd::getpid;
 use sandgate_core::os::descriptor::Descriptor;
+use sandgate_core::os::numbers::RLIMIT_NOFILE;
 use sandgate_core::os::{Errno, attributes};
 use sandgate_core::policy::process::GuestProcess;
 use sandgate_core::policy::supervise::Syscall;
@@ -23,7 +24,7 @@ use super::state::{WorkerGlobals, insert_id};
 use super::{output, signals, streams};
 use crate::sys::process::exit_worker;
 use crate::sys::template::{self, TO_NAME, TO_READ};
-use crate::sys::{descriptor, socket};
+use crate::sys::{c_library, descriptor, socket};
 
 pub const LONGEST_OFFSPRING_FILTER: usize = 32;
 
@@ -46,7 +47,7 @@ thread_local! {
 
 /// Answers `call` if it is the `clone` of that fork.
 pub fn serve_fork(worker: &WorkerGlobals, call: &Syscall) -> Option<Result<usize, Errno>> {
-    let legacy = template::is_fork(call).then(|| DUE.take())??;
+    let legacy = c_library::is_fork(call).then(|| DUE.take())??;
     let from_host = socket::receive_several(worker.config.descriptors.number(Hidden::Link));
     Some(from_host.and_then(|from_host| {
         let id = template::fork_sibling(call)?;
@@ -110,10 +111,7 @@ fn take_own_descriptors(
 
 fn give_up_rights(worker: &WorkerGlobals, legacy: &Legacy) -> Result<(), Errno> {
     let descriptors = worker.config.descriptors;
-    attributes::set_limits(
-        libc::RLIMIT_NOFILE,
-        [legacy.descriptor_limit, descriptors.limit as u64],
-    )?;
+    attributes::set_limits(RLIMIT_NOFILE, [legacy.descriptor_limit, descriptors.limit as u64])?;
     if legacy.has_ruleset {
         template::restrict_files(descriptors.number(Hidden::Ruleset))?;
     }

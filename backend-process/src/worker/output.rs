@@ -120,17 +120,12 @@ pub fn ask_for_relay(worker: &WorkerGlobals) {
     }
 }
 
-/// Whether this is one of the calls with which glibc starts a thread. That thread may first write
+/// Whether this is one of the calls with which libc starts a thread. That thread may first write
 /// between calls, when no host would hear it ask for the relay.
 pub fn precedes_a_thread(call: &Syscall) -> bool {
     let [how, set, ..] = call.args;
     call.number == libc::SYS_clone3
         || (call.number == libc::SYS_rt_sigprocmask && how as i32 == libc::SIG_BLOCK && set != 0)
-}
-
-/// Whether this glibc makes such a call at all.
-pub fn notices_new_threads() -> bool {
-    crate::sys::process::glibc_version().is_some_and(|version| version >= (2, 32))
 }
 
 /// Sends the host a log record, if `call` submits one.

@@ -117,7 +117,7 @@ fn set_up(from_server: FromServer, from_host: FromHost) -> io::Result<()> {
         id: getpid().as_raw().into(),
     });
     signals::start_in_worker(worker).map_err(io::Error::from_raw_os_error)?;
-    match stack.switch_to(enter_guest)? {}
+    stack.switch_to(enter_guest)
 }
 
 /// `hard_limit` is the one on descriptors.
@@ -131,9 +131,8 @@ fn confine(
     restricted.map(drop).map_err(|_| io::Error::from_raw_os_error(libc::EPERM))
 }
 
-/// The first function on the guest's stack. The switch to it sets the signal mask, which the filter
-/// would trap.
-extern "C" fn enter_guest() {
+/// The first function on the guest's stack.
+extern "C" fn enter_guest() -> ! {
     match install_filters(WORKER.get().expect("it is set before the switch")) {
         Ok(()) => link::serve_calls(),
         Err(errno) => sys::process::exit_worker(errno),

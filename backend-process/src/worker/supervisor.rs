@@ -19,11 +19,12 @@ use sandgate_core::policy::table::{self, FOREIGN_ENTRY};
 
 use super::files::Progress;
 use super::numbers::with_marked_numbers;
-use super::signals::{SIGCANCEL, as_marked_signal, deliver_reserved, stand_in_for};
+use super::signals::{as_marked_signal, deliver_reserved, stand_in_for};
 use super::state::{WORKER, WorkerGlobals};
 use super::termination::terminate;
 use super::{lost_locks, offspring, output};
 use crate::bpf::NATIVE;
+use crate::sys::c_library::SIGCANCEL;
 use crate::sys::descriptor::marked_number;
 use crate::sys::process::exit_worker;
 use crate::sys::signal_frame::SignalFrame;

@@ -6,6 +6,7 @@ use std::io;
 use nix::unistd::ForkResult;
 use sandgate_core::fault::Outcome;
 use sandgate_core::os::attributes;
+use sandgate_core::os::numbers::RLIMIT_NOFILE;
 use sandgate_core::protocol::{Mailbox, ToGuest, ToHost};
 
 use super::leftovers::{Inherited, Leftovers, failed};
@@ -80,9 +81,8 @@ fn keep_state(mailbox: &'static Mailbox) -> Outcome<Legacy> {
         return Err(failed(io::Error::other("this worker cannot fork")));
     };
     // A new worker replaces its hidden descriptors, and lowers the limit again.
-    let raised = attributes::limits(libc::RLIMIT_NOFILE).and_then(|[soft, hard]| {
-        attributes::set_limits(libc::RLIMIT_NOFILE, [hard; 2]).map(|()| soft)
-    });
+    let raised = attributes::limits(RLIMIT_NOFILE)
+        .and_then(|[soft, hard]| attributes::set_limits(RLIMIT_NOFILE, [hard; 2]).map(|()| soft));
     let descriptor_limit = raised.map_err(|errno| failed(io::Error::from_raw_os_error(errno)))?;
     let leftovers = Leftovers::find(worker.config, &prepared.inherited)?;
     leftovers.reopen_files()?;

@@ -4,7 +4,8 @@ use std::ffi::{c_char, c_int};
 
 use crate::os::image;
 
-/// A function in `.init_array`. glibc passes it `argc`, `argv` and `envp`.
+/// A function in `.init_array`. glibc passes it `argc`, `argv` and `envp`. musl leaves whatever is
+/// in those registers, so they may only be passed on to other constructors.
 pub type Constructor = unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_char);
 
 /// What the loader passed to the hook.

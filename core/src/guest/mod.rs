@@ -4,7 +4,6 @@
 pub mod entry;
 mod link;
 mod globals;
-#[allow(unsafe_code)] // calls `mallopt`
 mod allocator;
 #[allow(unsafe_code)] // calls the unwinder
 pub mod backtrace;

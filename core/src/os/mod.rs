@@ -1,6 +1,8 @@
-//! Linux and glibc, behind typed functions. Nothing here knows of calls or of the policy.
+//! Linux and the C library, behind typed functions. Nothing here knows of calls or of the policy.
 
 pub mod numbers;
+#[allow(unsafe_code)] // calls what only one C library has
+pub mod c_library;
 #[allow(unsafe_code)] // the system call instruction
 pub mod syscall;
 #[allow(unsafe_code)] // declares functions of libc

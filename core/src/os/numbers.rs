@@ -1,4 +1,5 @@
 //! The number of every system call: those of the `libc` crate, and those that it lacks.
+//! The same for the constants on which the C libraries disagree.
 #![allow(non_upper_case_globals, missing_docs)] // a constant is its system call's name
 
 pub use libc::*;
@@ -6,6 +7,19 @@ pub use libc::*;
 macro_rules! numbers {
     ($($call:ident = $number:literal,)*) => { $(pub const $call: i64 = $number;)* };
 }
+
+macro_rules! resources {
+    ($($name:ident)*) => { $(pub const $name: u32 = libc::$name as _;)* };
+}
+
+// musl's are signed.
+resources! {
+    RLIMIT_AS RLIMIT_CORE RLIMIT_CPU RLIMIT_DATA RLIMIT_FSIZE RLIMIT_NOFILE RLIMIT_NPROC
+    RLIMIT_SIGPENDING RLIMIT_STACK
+}
+
+/// musl's includes `O_PATH`.
+pub const O_ACCMODE: i32 = O_WRONLY | O_RDWR;
 
 // From 424 on, all architectures agree.
 numbers! {

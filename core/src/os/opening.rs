@@ -7,6 +7,7 @@ use rustix::net::sockopt::{set_socket_linger, socket_domain, socket_type};
 use rustix::net::{AddressFamily, SocketType, getpeername};
 use serde::{Deserialize, Serialize};
 
+use super::numbers::O_ACCMODE;
 use super::syscall;
 
 /// A file, whatever its names are. Both ends of a pipe are one file.
@@ -40,7 +41,7 @@ bitflags::bitflags! {
 impl Rights {
     /// Those of a descriptor that was opened with these flags.
     pub fn of(flags: i32) -> Self {
-        match flags & (libc::O_PATH | libc::O_ACCMODE) {
+        match flags & (libc::O_PATH | O_ACCMODE) {
             libc::O_RDONLY => Self::READ,
             libc::O_WRONLY => Self::WRITE,
             libc::O_RDWR => Self::all(),

@@ -7,12 +7,13 @@ use std::ffi::{CStr, c_void};
 use std::mem::{self, ManuallyDrop};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
+use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::time::{Duration, Instant};
 use std::{env, io, ptr};
 
 use nix::time::{ClockId, ClockNanosleepFlags, clock_gettime, clock_nanosleep};
 
+use super::c_library::stack_overhead;
 use super::cpus::unpinned;
 use super::signals::without_signals;
 
@@ -24,10 +25,13 @@ pub fn cpu_time() -> Duration {
     clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
 }
 
+/// A `pthread_t`, which under musl is a pointer.
+type ThreadId = usize;
+
 /// Dropping it lets the thread run on.
 pub struct Thread {
     /// Neither joined nor detached.
-    id: libc::pthread_t,
+    id: ThreadId,
     is_finished: Arc<AtomicBool>,
 }
 
@@ -43,7 +47,7 @@ impl Thread {
         // SAFETY: the thread is joinable. `this` is not dropped or used again, so the thread is not
         // detached as well, and the field is dropped once.
         unsafe {
-            libc::pthread_join(this.id, ptr::null_mut());
+            libc::pthread_join(this.id as _, ptr::null_mut());
             ptr::drop_in_place(&raw mut this.is_finished);
         }
     }
@@ -52,7 +56,7 @@ impl Thread {
 impl Drop for Thread {
     fn drop(&mut self) {
         // SAFETY: the thread is joinable, and this is the last use of its id.
-        unsafe { libc::pthread_detach(self.id) };
+        unsafe { libc::pthread_detach(self.id as _) };
     }
 }
 
@@ -78,7 +82,7 @@ pub fn spawn_with_stack(
     Ok(Thread { id: unpinned(|| without_signals(|| create(stack, main)))?, is_finished })
 }
 
-fn create<F: FnOnce() + Send + 'static>(stack: usize, main: F) -> io::Result<libc::pthread_t> {
+fn create<F: FnOnce() + Send + 'static>(stack: usize, main: F) -> io::Result<ThreadId> {
     extern "C" fn enter<F: FnOnce()>(main: *mut c_void) -> *mut c_void {
         // SAFETY: `create` has given up this box to this thread alone.
         unsafe { Box::from_raw(main.cast::<F>())() };
@@ -88,7 +92,7 @@ fn create<F: FnOnce() + Send + 'static>(stack: usize, main: F) -> io::Result<lib
     // SAFETY: the attributes are initialised before use. `enter::<F>` matches the box, which may
     // go to another thread and is taken back only if none has started.
     unsafe {
-        let (mut id, mut attributes) = (0, mem::zeroed());
+        let (mut id, mut attributes) = mem::zeroed();
         libc::pthread_attr_init(&mut attributes);
         let size = stack.saturating_add(stack_overhead(&attributes));
         let errno = match libc::pthread_attr_setstacksize(&mut attributes, size) {
@@ -100,22 +104,8 @@ fn create<F: FnOnce() + Send + 'static>(stack: usize, main: F) -> io::Result<lib
             drop(Box::from_raw(main));
             return Err(io::Error::from_raw_os_error(errno));
         }
-        Ok(id)
+        Ok(id as ThreadId)
     }
-}
-
-/// glibc puts the program's thread-local variables on each stack, however large they are.
-fn stack_overhead(attributes: &libc::pthread_attr_t) -> usize {
-    static OVERHEAD: AtomicUsize = AtomicUsize::new(0);
-    if OVERHEAD.load(Relaxed) == 0 {
-        // SAFETY: glibc's function of that name has this type, and null becomes `None`.
-        let smallest_stack: Option<extern "C" fn(&libc::pthread_attr_t) -> usize> = unsafe {
-            mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"__pthread_get_minstack".as_ptr()))
-        };
-        let size = smallest_stack.map_or(libc::PTHREAD_STACK_MIN, |ask| ask(attributes));
-        OVERHEAD.store(size, Relaxed);
-    }
-    OVERHEAD.load(Relaxed)
 }
 
 /// std's `sleep` goes on after a signal with the time that the kernel says is left. That includes

@@ -29,6 +29,8 @@ pub const PATHS: &[Paths] = &[
         "/usr/local/lib",
         "/usr/local/lib64",
         "/etc/ld.so.cache",
+        "/etc/ld-musl-aarch64.path",
+        "/etc/ld-musl-x86_64.path",
     ]),
     // Translated messages.
     readable(&["/usr/share/locale", "/etc/locale.alias"]),

@@ -6,7 +6,8 @@ use libc::sock_filter as Instruction;
 use super::code::WordTest;
 use super::{FilterConfig, argument, hidden};
 use crate::bpf::{Assembler, FIRST_ARGUMENT, IF_EQUAL, LOAD, NUMBER};
-use crate::sys::template::{FORK_FLAGS, TEMPLATE_MARK, TO_NAME, TO_READ};
+use crate::sys::c_library::FORK_FLAGS;
+use crate::sys::template::{TEMPLATE_MARK, TO_NAME, TO_READ};
 use crate::worker::signals::SENDING_CALLS;
 use crate::worker::{Hidden, LONGEST_OFFSPRING_FILTER, OWN_ID};
 

@@ -5,8 +5,9 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::*;
 use crate::bpf::{AND, IF_ANY_BIT, IF_AT_LEAST, IF_EQUAL, JUMP, LOAD, NATIVE, RETURN};
+use crate::sys::c_library::FORK_FLAGS;
 use crate::sys::descriptor::marked_number;
-use crate::sys::template::{FORK_FLAGS, TEMPLATE_MARK, TO_READ};
+use crate::sys::template::{TEMPLATE_MARK, TO_READ};
 use crate::worker::insert_id;
 use crate::worker::signals::SENDING_CALLS;
 

@@ -10,10 +10,10 @@ use sandgate_core::policy::supervise::GuestThread;
 
 use super::super::output;
 use super::super::state::WorkerGlobals;
-use super::cancellation::SIGCANCEL;
 use super::delivery::{Fatal, Fault, STOPPING, ToGuest};
 use super::mask::UNBLOCKABLE;
 use super::table::{ActionTable, has_flag, has_handler};
+use crate::sys::c_library::OWN_SIGNALS;
 use crate::sys::signals::{self, Action, Disposition, LAST_SIGNAL, RESERVED, SA_RESTORER, bit};
 
 const FAULTS: u64 = RESERVED & !bit(libc::SIGSYS);
@@ -96,10 +96,9 @@ fn may_write_between_calls(signal: i32, action: &KernelAction) -> bool {
 /// Whether a handler may be the first to write, when no host would hear it ask for the relay.
 /// Signals must be blocked.
 pub fn has_handler_that_may_write() -> bool {
-    /// Only another thread sends these.
-    const GLIBCS: [i32; 2] = [SIGCANCEL, SIGCANCEL + 1];
     let actions = ActionTable::lock();
-    let mut guests = settable().filter(|signal| !GLIBCS.contains(signal));
+    // Only another thread sends libc's own.
+    let mut guests = settable().filter(|signal| !OWN_SIGNALS.contains(signal));
     guests.any(|signal| may_write_between_calls(signal, &actions.get(signal)))
 }
 

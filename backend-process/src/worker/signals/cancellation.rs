@@ -1,12 +1,10 @@
 //! Lets a thread be cancelled in a call that the supervisor makes in place of the guest's.
 //!
-//! From 2.41 on, glibc's handler cancels a thread only if it finds it at glibc's own system call
-//! instruction. So it is shown that one. As with older versions, the call may just have taken effect.
+//! The handler of musl, and of glibc from 2.41 on, cancels a thread only if it finds it at libc's own
+//! system call instruction. So it is shown that one. As with older versions of glibc, the call may
+//! just have taken effect.
 
 use std::cell::Cell;
-
-/// The signal with which glibc cancels a thread.
-pub const SIGCANCEL: i32 = 32;
 
 thread_local! {
     static REPLACED_CALL: Cell<Option<usize>> = const { Cell::new(None) };

@@ -9,9 +9,10 @@ use sandgate_core::policy::Switches;
 
 use super::super::state::{WORKER, WorkerGlobals};
 use super::super::termination::{self, terminate};
-use super::cancellation::{SIGCANCEL, stand_in_for};
+use super::cancellation::stand_in_for;
 use super::mask::{self, Interrupted};
 use super::table::{self, ActionTable, has_flag, has_handler};
+use crate::sys::c_library::SIGCANCEL;
 use crate::sys::process::exit_worker;
 use crate::sys::registers;
 use crate::sys::signal_frame::SignalFrame;
@@ -130,7 +131,7 @@ fn run(handler: usize, signal: i32, frame: &mut SignalFrame, blocked: u64) {
     // The handler's own code is in no such call, nor is what it may jump to.
     let replaced_call = stand_in_for(None);
     match replaced_call {
-        // SAFETY: glibc has installed it for this signal, and only reads where the thread is.
+        // SAFETY: libc has installed it for this signal, and `call` is its own instruction.
         Some(call) if signal == SIGCANCEL => unsafe { frame.pass_as_if_at(call, handler, signal) },
         // SAFETY: the guest has installed it for this signal, so the kernel would have called it.
         _ => unsafe { frame.pass_to(handler, signal) },

@@ -17,5 +17,5 @@ mod calls;
 
 pub use actions::{adopt_handlers, has_handler_that_may_write, install_actions, start_in_worker};
 pub use calls::{SENDING_CALLS, as_marked_signal};
-pub use cancellation::{SIGCANCEL, stand_in_for};
+pub use cancellation::stand_in_for;
 pub use delivery::deliver_reserved;

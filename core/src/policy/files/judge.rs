@@ -1,6 +1,6 @@
 //! Decides whether a guest may use what it has found, and tells the user if not.
 
-use libc::{EACCES, EPERM, O_ACCMODE, O_PATH, O_RDONLY, O_RDWR};
+use libc::{EACCES, EPERM, O_PATH, O_RDONLY, O_RDWR};
 use rustix::fs::FileType;
 
 use super::client::{Served, Server};
@@ -8,6 +8,7 @@ use super::place::{Node, Place, Zone};
 use super::walk::Entry;
 use crate::fault::Termination;
 use crate::os::Errno;
+use crate::os::numbers::O_ACCMODE;
 use crate::policy::path_rules::PathAccess;
 use crate::policy::refusal::{RefusedCall, Remedy};
 use crate::policy::supervise::SyscallError;

@@ -3,8 +3,8 @@
 use std::ffi::CStr;
 
 use libc::{
-    EEXIST, EISDIR, O_ACCMODE, O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_NONBLOCK, O_PATH,
-    O_RDONLY, O_TMPFILE, O_TRUNC,
+    EEXIST, EISDIR, O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_NONBLOCK, O_PATH, O_RDONLY,
+    O_TMPFILE, O_TRUNC,
 };
 use rustix::fs::FileType;
 
@@ -13,6 +13,7 @@ use super::modes::NewMode;
 use super::place::{Node, Place, Zone};
 use super::walk::{Entry, Follow};
 use crate::os::descriptor::Descriptor;
+use crate::os::numbers::O_ACCMODE;
 use crate::os::paths;
 use crate::policy::path_rules::PathAccess;
 use crate::policy::supervise::SyscallError;

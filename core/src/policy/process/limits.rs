@@ -3,6 +3,10 @@
 use super::{GuestProcess, Request};
 use crate::os::Errno;
 use crate::os::attributes::{self, Limits};
+use crate::os::numbers::{
+    RLIMIT_AS, RLIMIT_CORE, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_NOFILE, RLIMIT_NPROC,
+    RLIMIT_SIGPENDING, RLIMIT_STACK,
+};
 
 /// Resources have numbers below this.
 pub const RESOURCES: u32 = 16;
@@ -12,8 +16,6 @@ const OUT_OF_REACH: u64 = 1 << 56;
 /// Whether a limit could stop a guest. The others bound what it never gets, or a stack that does
 /// not grow, or are ignored by Linux too.
 fn has_effect(resource: u32) -> bool {
-    use libc::{RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_NOFILE};
-    use libc::{RLIMIT_NPROC, RLIMIT_SIGPENDING};
     matches!(resource, RLIMIT_AS | RLIMIT_CPU | RLIMIT_DATA | RLIMIT_FSIZE | RLIMIT_NOFILE)
         || matches!(resource, RLIMIT_NPROC | RLIMIT_SIGPENDING)
 }
@@ -41,11 +43,11 @@ impl<G: GuestProcess> Request<'_, G> {
 
     fn first_limit(&self, resource: u32) -> Result<u64, Errno> {
         Ok(match resource {
-            libc::RLIMIT_NOFILE => self.guest.descriptor_limit() as u64,
-            libc::RLIMIT_CORE => 0,
+            RLIMIT_NOFILE => self.guest.descriptor_limit() as u64,
+            RLIMIT_CORE => 0,
             // glibc works out the main stack's bounds from it. While the program is being loaded,
             // it sizes the stacks of other threads by it instead.
-            libc::RLIMIT_STACK if self.guest.policy().is_some() => self.guest.state().stack_size,
+            RLIMIT_STACK if self.guest.policy().is_some() => self.guest.state().stack_size,
             _ => {
                 self.guest.may_issue(libc::SYS_prlimit64)?;
                 attributes::limits(resource)?[0]

@@ -63,6 +63,18 @@ impl ThreadHints {
         self.thread.load(SeqCst) == thread
     }
 
+    /// Gives `thread` the entry, if its own has ended unseen, as musl's detached threads do.
+    fn take_over(&self, guest: &impl GuestProcess, thread: i32) -> bool {
+        let owner = self.thread.load(SeqCst);
+        let is_taken = owner != guest.process_id()
+            && !guest.has_other_thread(owner)
+            && self.thread.compare_exchange(owner, thread, SeqCst, SeqCst).is_ok();
+        if is_taken {
+            self.present.store(0, SeqCst);
+        }
+        is_taken
+    }
+
     fn clear(&self) {
         self.present.store(0, SeqCst);
         self.thread.store(0, SeqCst);
@@ -178,6 +190,7 @@ pub(super) fn set_hint(
     let index = (entries.iter().take(used.load(SeqCst)))
         .position(|entry| entry.belongs_to(thread))
         .or_else(|| entries.iter().position(|entry| claim(entry).is_ok()))
+        .or_else(|| entries.iter().position(|entry| entry.take_over(guest, thread)))
         .ok_or(libc::ENOMEM)?;
     used.fetch_max(index + 1, SeqCst);
     let places = entries[index].bytes[hint.place()].iter();

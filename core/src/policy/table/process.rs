@@ -11,8 +11,11 @@ const NEW_THREAD: i32 = libc::CLONE_VM
     | libc::CLONE_SIGHAND
     | libc::CLONE_THREAD
     | libc::CLONE_SETTLS;
-const THREAD_OPTIONS: i32 =
-    libc::CLONE_SYSVSEM | libc::CLONE_PARENT_SETTID | libc::CLONE_CHILD_CLEARTID;
+/// musl passes `CLONE_DETACHED`, which Linux ignores.
+const THREAD_OPTIONS: i32 = libc::CLONE_DETACHED
+    | libc::CLONE_SYSVSEM
+    | libc::CLONE_PARENT_SETTID
+    | libc::CLONE_CHILD_CLEARTID;
 const FUTEX_COMMAND: i32 = !(libc::FUTEX_PRIVATE_FLAG | libc::FUTEX_CLOCK_REALTIME);
 const ON_TWO_PRIVATE_FUTEXES: &[i32] = &[
     libc::FUTEX_PRIVATE_FLAG | libc::FUTEX_REQUEUE,

@@ -8,14 +8,14 @@ use std::{io, ptr, slice};
 use sandgate_core::os::mapping::{READ_WRITE, page_size};
 use sandgate_core::os::syscall;
 
-use super::guest_calls::try_to_write;
+use crate::sys::guest_calls::try_to_write;
 
 unsafe extern "C" {
     static mut __libc_stack_end: usize;
 }
 
 /// Call it in the server, on the thread that forks. glibc's answers then hold only for the workers.
-pub fn declare(stack: &Range<usize>) -> io::Result<()> {
+pub fn declare_stack(stack: &Range<usize>) -> io::Result<()> {
     if let Some(old) = stack_of_started_thread() {
         correct_descriptor(&old, stack);
     }
