@@ -1,9 +1,9 @@
 //! How a side waits for the turn before it sleeps. The host chooses for both, turn by turn.
 
-use std::sync::atomic::{AtomicU32, Ordering::Acquire};
+use std::sync::atomic::AtomicU32;
 use std::time::{Duration, Instant};
 
-use super::turn::has_turn;
+use super::turn;
 
 /// About twice what it costs to sleep and be woken.
 const LONGEST_SPIN: Duration = Duration::from_micros(50);
@@ -33,7 +33,7 @@ impl Waiting {
     /// Returns whether the turn came. If not, it is time to sleep.
     #[inline]
     pub fn stay_awake(self, word: &AtomicU32, side: u32) -> bool {
-        let has_come = || has_turn(word.load(Acquire), side);
+        let has_come = || turn::has_come(word, side);
         let spin = || spin_briefly(word, side);
         match self {
             Self::Sleep => false,
@@ -53,7 +53,7 @@ impl Waiting {
 #[inline]
 pub fn spin_briefly(word: &AtomicU32, side: u32) -> bool {
     (0..BRIEF_SPINS).any(|_| {
-        has_turn(word.load(Acquire), side) || {
+        turn::has_come(word, side) || {
             std::hint::spin_loop();
             false
         }

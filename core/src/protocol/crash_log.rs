@@ -3,7 +3,8 @@
 //! Writing it neither allocates nor locks, so a signal handler may. The host takes whatever it
 //! reads here as hostile.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::Ring;
 use crate::fault::FaultKind;
@@ -66,12 +67,13 @@ impl CrashLog {
         let count = self.frame_count.load(Relaxed);
         let Some(slot) = self.frames.get(count) else { return false };
         slot.store(address, Relaxed);
-        self.frame_count.store(count + 1, Relaxed);
+        // A host that has given up waiting may be reading already.
+        self.frame_count.store(count + 1, Release);
         true
     }
 
     /// The backtrace, innermost frame first.
     pub fn frames(&self) -> impl Iterator<Item = usize> {
-        self.frames.iter().take(self.frame_count.load(Relaxed)).map(|frame| frame.load(Relaxed))
+        self.frames.iter().take(self.frame_count.load(Acquire)).map(|frame| frame.load(Relaxed))
     }
 }
