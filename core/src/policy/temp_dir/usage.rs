@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 
 use super::{TempDir, tree};
+use crate::os::mapping::page_size;
 use crate::os::{Errno, lease, lock};
 use crate::policy::MAX_DESCRIPTORS;
 
@@ -33,7 +34,7 @@ struct Ledger {
 impl Usage {
     pub fn new(root: OwnedFd, bytes: usize) -> Self {
         // Whole pages, as in a tmpfs.
-        let most_bytes = (bytes as u64).clamp(1, 1 << 60).next_multiple_of(4096);
+        let most_bytes = (bytes as u64).clamp(1, 1 << 60).next_multiple_of(page_size() as u64);
         Self { root, most_bytes, most_files: TempDir::most_files(bytes), ledger: Mutex::default() }
     }
 
