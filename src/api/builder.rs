@@ -87,6 +87,15 @@ impl SandboxBuilder {
         self.0.callees = sandboxes.into_iter().map(|it| roster(it.as_ref())).collect();
         self
     }
+
+    /// Lets guests call each function, by its offset, in the sandbox beside it.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn allow_calls_at(mut self, functions: &[(usize, &Sandbox)]) -> Self {
+        let identified = |&(offset, callee): &(usize, &Sandbox)| (offset, callee.identity());
+        self.0.settings.callable = functions.iter().map(identified).collect();
+        let by_identity = functions.iter().map(|&(_, callee)| (callee.identity(), callee));
+        self.allow_calls(std::collections::BTreeMap::from_iter(by_identity).into_values())
+    }
 }
 
 fn path_list<I: Iterator<Item: AsRef<Path>>>(paths: I) -> List<&'static str, PathBuf> {

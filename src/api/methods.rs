@@ -51,9 +51,17 @@ impl Sandbox {
         function: fn(A),
         args: A,
     ) -> Result<(), Fault> {
+        self.setup_named(FunctionName::Pointer(function as usize), function, args)
+    }
+
+    pub(crate) fn setup_named<A: Serialize + DeserializeOwned>(
+        &self,
+        name: FunctionName,
+        function: fn(A),
+        args: A,
+    ) -> Result<(), Fault> {
         let add = || -> Outcome<()> {
             let request = self.encode_request(function as usize, &args)?;
-            let name = FunctionName::Pointer(function as usize);
             self.runtime().add_setup(Function::new(name, function_pointer::<A, ()>), request)
         };
         add().map_err(|cause| cause.at(&self.settings.name, None))
@@ -90,7 +98,19 @@ impl Sandbox {
         A: Serialize + DeserializeOwned,
         R: Serialize + DeserializeOwned,
     {
-        let name = FunctionName::Pointer(function as usize);
+        self.snapshot_named(FunctionName::Pointer(function as usize), function, args)
+    }
+
+    pub(crate) fn snapshot_named<A, R>(
+        &self,
+        name: FunctionName,
+        function: fn(A) -> R,
+        args: A,
+    ) -> Result<R, Fault>
+    where
+        A: Serialize + DeserializeOwned,
+        R: Serialize + DeserializeOwned,
+    {
         let take = || {
             let request = self.encode_request(function as usize, &args)?;
             let function = Function::new(name.clone(), function_pointer::<A, R>);

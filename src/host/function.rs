@@ -24,6 +24,30 @@ pub enum Placement {
     Argument,
     /// Its handles, and without any an expression.
     Handles,
+    /// Its [`Target`], which the calling guest's settings must list.
+    Address,
+}
+
+/// A function that a call names by its address, in one word.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub offset: usize,
+    /// How many this call passes.
+    pub capabilities: u8,
+}
+
+impl From<Target> for usize {
+    #[inline(always)]
+    fn from(target: Target) -> Self {
+        target.offset << u8::BITS | Self::from(target.capabilities)
+    }
+}
+
+impl From<usize> for Target {
+    #[inline(always)]
+    fn from(word: usize) -> Self {
+        Self { offset: word >> u8::BITS, capabilities: word as u8 }
+    }
 }
 
 impl Function {

@@ -36,7 +36,7 @@ pub use call::{call, report_fault};
 #[cfg(feature = "async")]
 pub use capabilities::home_elsewhere;
 pub use fork_once::fork_once;
-pub use function::{Function, Placement, offset_of};
+pub use function::{Function, Placement, Target, offset_of};
 pub use roster::Roster;
 use runtime::OwnedRuntime;
 pub use runtime::Runtime;

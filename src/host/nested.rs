@@ -6,8 +6,8 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use sandgate_core::fault::{Cause, FaultKind, Outcome};
-use sandgate_core::os::fork;
+use sandgate_core::fault::{Cause, FaultKind, FunctionName, Outcome};
+use sandgate_core::os::{fork, image};
 use sandgate_core::protocol::cursor::{Reader, Writer};
 use sandgate_core::protocol::mailbox::out_of_turn;
 use sandgate_core::protocol::{Mailbox, Payload, ToGuest, ToHost};
@@ -16,7 +16,7 @@ use super::call::{acquire, report_fault};
 use super::forward::{Forwarder, HeldCapability, RemoteCaller, UnreadReply};
 use super::registry::{self, Listing};
 use super::upcalls::{ActiveCall, serve_requests};
-use super::{Function, Lease, Placement, Runtime};
+use super::{Function, Lease, Placement, Runtime, Target};
 use crate::pool::Ticket;
 use crate::settings::Threat;
 use crate::settings::environment::codec_flag;
@@ -26,8 +26,14 @@ use crate::values::{Capability, DirLocation, Grant, GrantKind, HandleLocation, O
 #[derive(Default)]
 pub struct NestedCalls {
     pub last: UnreadReply,
-    /// The function that the guest has asked about since, and the sandbox that it was told.
-    located: Option<(usize, Arc<Runtime>)>,
+    /// The function that the guest has asked about since, and where it was told that this runs.
+    located: Option<(usize, Callee)>,
+}
+
+struct Callee {
+    runtime: Arc<Runtime>,
+    /// What the guest was allowed, if it named a function by its address.
+    target: Option<Target>,
 }
 
 impl NestedCalls {
@@ -39,13 +45,14 @@ impl NestedCalls {
         answer_at: usize,
     ) -> Outcome<ToGuest> {
         self.located = None;
-        let Some(sandbox) = find_callee(lease, &registry::find(function)?, answer_at)? else {
+        let Some(callee) = find_callee(lease, &registry::find(function)?, answer_at)? else {
             return Ok(ToGuest::Continue);
         };
+        let sandbox = Arc::clone(&callee.runtime);
         if Arc::ptr_eq(&lease.owner().source, &sandbox.source) {
             return Ok(ToGuest::RunsHere);
         }
-        self.located = Some((function, Arc::clone(&sandbox)));
+        self.located = Some((function, callee));
         // A sandbox with an invalid codec cannot start, and the call will say so.
         let flags = codec_flag(&sandbox.settings).unwrap_or_default();
         let mut writer = lease.guest().mailbox.writer(answer_at);
@@ -64,12 +71,22 @@ impl NestedCalls {
         let listing = registry::find(number)?;
         // The guest has encoded for the sandbox that it was told, and `in` might now give another.
         let told = self.located.take().filter(|(located, _)| *located == number);
-        let callee = &match (told, listing.function.placement) {
-            (Some((_, sandbox)), _) => sandbox,
-            (None, Placement::Argument) => return Err(Cause::bad_reply("a call in no sandbox")),
-            (None, _) => (listing.sandbox)().runtime().share(),
+        let Callee { runtime: ref callee, target } = match (told, listing.function.placement) {
+            (Some((_, callee)), _) => callee,
+            (None, Placement::Argument | Placement::Address) => {
+                return Err(Cause::bad_reply("a call in no sandbox"));
+            }
+            (None, _) => Callee { runtime: (listing.sandbox)().runtime().share(), target: None },
         };
-        let (function, generation) = (&listing.function, fork::generation());
+        let function = &match target {
+            None => listing.function,
+            Some(Target { offset, capabilities }) => Function {
+                name: FunctionName::Pointer(image::base() + offset),
+                capabilities: capabilities.into(),
+                ..listing.function
+            },
+        };
+        let generation = fork::generation();
         *self = Self::default();
 
         let mut outer = OuterGuest {
@@ -77,6 +94,7 @@ impl NestedCalls {
             call,
             request,
             grants: function.capabilities,
+            target,
             moved: Vec::new(),
             failure: Cell::new(None),
         };
@@ -109,25 +127,26 @@ impl NestedCalls {
 }
 
 /// The sandbox of a function that a guest asks about. Where an argument decides that, the guest has
-/// put a word at `hint_at`: the sandbox's identity, or the number of the handle.
-fn find_callee(
-    lease: &mut Lease,
-    listing: &Listing,
-    hint_at: usize,
-) -> Outcome<Option<Arc<Runtime>>> {
-    let (source, guest) = (&lease.owner().source, lease.guest());
+/// put a word at `hint_at`: the sandbox's identity, the number of the handle, or a [`Target`].
+fn find_callee(lease: &mut Lease, listing: &Listing, hint_at: usize) -> Outcome<Option<Callee>> {
+    let (owner, guest) = (lease.owner(), lease.guest());
     let hint =
         || guest.mailbox.reader(Payload { offset: hint_at, len: size_of::<usize>() })?.word();
-    Ok(match listing.function.placement {
+    let listed = |identity: u64| owner.source.callees().find(|it| it.identity == identity)?.root();
+    let mut target = None;
+    let runtime = match listing.function.placement {
         Placement::Named => Some((listing.sandbox)().runtime().share()),
-        Placement::Argument => {
-            let identity = hint()? as u64;
-            source.callees().find(|callee| callee.identity == identity).and_then(|it| it.root())
-        }
+        Placement::Argument => listed(hint()? as u64),
         Placement::Handles => {
             guest.imports.get(&hint()?).and_then(|it| Runtime::of(&it.token.home))
         }
-    })
+        Placement::Address => {
+            let wanted = target.insert(Target::from(hint()?)).offset;
+            let allowed = owner.settings.callable.iter().find(|(offset, _)| *offset == wanted);
+            allowed.and_then(|(_, identity)| listed(*identity))
+        }
+    };
+    Ok(runtime.map(|runtime| Callee { runtime, target }))
 }
 
 fn check_permission(caller: &Runtime, callee: &Runtime, function: &Function) -> Outcome<()> {
@@ -153,6 +172,8 @@ struct OuterGuest<'a, 'runtime> {
     request: Payload,
     /// How many grants start the request.
     grants: usize,
+    /// What the host adds to its end.
+    target: Option<Target>,
     /// The handles that it gives away, by the numbers to which they return if the call fails.
     moved: Vec<(usize, OwnedToken)>,
     /// Set when it has ended, or has broken the protocol, in one of its callbacks.
@@ -270,7 +291,8 @@ impl RemoteCaller for &mut OuterGuest<'_, '_> {
     fn copy_request(&mut self, to: &mut Writer<'_>) -> Outcome<()> {
         let mut reader = self.lease.get_mut().guest().mailbox.reader(self.request)?;
         reader.skip(self.grants * Grant::SIZE)?;
-        Ok(to.relay(&mut reader)?)
+        to.relay(&mut reader)?;
+        Ok(self.target.map_or(Ok(()), |target| to.word(target.into()))?)
     }
 
     fn copy_reply(&mut self, from: &mut Reader<'_>) -> Outcome<Payload> {

@@ -1,3 +1,5 @@
+#[cfg(target_os = "linux")]
+pub mod by_address;
 mod domains;
 pub mod listed;
 mod macros;

@@ -150,6 +150,8 @@ pub struct Settings {
     pub start: Start,
     pub format: Option<Format>,
     pub transport: Transport,
+    /// The functions that guests may call by address: each one's offset, and its sandbox's identity.
+    pub callable: Vec<(usize, u64)>,
     /// Sandboxes of one family may call each other.
     pub family: Option<&'static str>,
     /// `Start::Fork`, unless the environment names the `mpk` backend.
@@ -183,6 +185,7 @@ impl Settings {
             start: Start::Fresh,
             format: None,
             transport: Transport::Memfd,
+            callable: Vec::new(),
             family: None,
             prefers_fork: false,
             #[cfg(feature = "audit")]

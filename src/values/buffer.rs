@@ -45,6 +45,11 @@ impl SharedBuffer {
         Ok(Self { address, len, memory: None, grants: Vec::new(), was_lent: false.into() })
     }
 
+    /// In a guest: stands for the buffer at `address` in a nested call, where the host looks it up.
+    pub fn at(address: usize) -> Self {
+        Self { address, len: 0, memory: None, grants: Vec::new(), was_lent: false.into() }
+    }
+
     #[inline]
     pub fn address(&self) -> usize {
         self.address

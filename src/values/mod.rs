@@ -9,9 +9,11 @@
 //! have impls of their own beside the one for every serde type.
 
 mod token;
+#[allow(missing_docs, clippy::len_without_is_empty)] // public only for the C API
 mod buffer;
 mod open_dir;
 mod given;
+#[allow(missing_docs)] // public only for the C API
 mod capability;
 #[allow(unsafe_code)] // copies a cursor
 mod cursors;
@@ -32,6 +34,7 @@ mod results;
 mod errors;
 pub mod io_error;
 pub mod stream;
+#[allow(missing_docs)] // public only for the C API
 mod caller;
 mod loopback;
 

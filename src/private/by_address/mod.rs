@@ -1,0 +1,56 @@
+//! What the C API is built on: calls of functions that are known only by their addresses.
+//!
+//! ```text
+//! request: | a `Grant` for each capability | what the `Caller` writes | `Target` |
+//! ```
+//!
+//! The host always writes the last word itself, so no guest chooses where another one jumps.
+
+#[allow(unsafe_code)] // lends what lies in a request
+mod parts;
+#[allow(unsafe_code)] // is the entry of such a function
+mod call;
+
+pub use call::{Convention, Reply, call, call_nested};
+pub use parts::{LentFile, grant};
+
+use sandgate_core::fault::{Fault, FunctionName, Outcome};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::api::SandboxBuilder;
+pub use crate::host::offset_of;
+use crate::host::{self, Sandbox};
+pub use crate::values::{Caller, Capability, Receiver, Sender, SharedBuffer, Visitor};
+
+/// Lets the guests call each function, which [`offset_of`] names, in the sandbox beside it.
+pub fn allow_calls(builder: SandboxBuilder, functions: &[(usize, &Sandbox)]) -> SandboxBuilder {
+    builder.allow_calls_at(functions)
+}
+
+/// [`Sandbox::setup`], whose faults name the function at `address`, which `runner` is to call.
+pub fn setup<A: Serialize + DeserializeOwned>(
+    sandbox: &Sandbox,
+    address: usize,
+    runner: fn((usize, A)),
+    args: A,
+) -> Result<(), Fault> {
+    let offset = located(sandbox, address, host::offset_of(address))?;
+    sandbox.setup_named(FunctionName::Pointer(address), runner, (offset, args))
+}
+
+/// The same for [`Sandbox::snapshot`].
+pub fn snapshot<A: Serialize + DeserializeOwned>(
+    sandbox: &Sandbox,
+    address: usize,
+    runner: fn((usize, A)),
+    args: A,
+) -> Result<(), Fault> {
+    let offset = located(sandbox, address, host::offset_of(address))?;
+    sandbox.snapshot_named(FunctionName::Pointer(address), runner, (offset, args))
+}
+
+#[inline(always)]
+fn located<T>(sandbox: &Sandbox, address: usize, outcome: Outcome<T>) -> Result<T, Fault> {
+    outcome.map_err(|cause| cause.at(&sandbox.settings.name, Some(FunctionName::Pointer(address))))
+}
