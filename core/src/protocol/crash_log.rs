@@ -15,8 +15,9 @@ const FRAMES: usize = 48;
 const TEXT_SIZE: usize = 1536;
 
 /// The failures that a guest may declare itself.
-const DECLARABLE: [FaultKind; 7] = [
+const DECLARABLE: [FaultKind; 8] = [
     FaultKind::Panic,
+    FaultKind::Abort,
     FaultKind::TooLarge,
     FaultKind::Encode,
     FaultKind::StaleHandle,
