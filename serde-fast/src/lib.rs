@@ -1,12 +1,11 @@
 #![doc = include_str!("../README.md")]
 #![deny(unsafe_code)]
 
-#[cfg(not(target_pointer_width = "64"))]
-compile_error!("serde-fast needs a 64-bit target: it copies `usize` runs as serde's `u64`");
-
 // The layers, lowest first.
 mod error;
 mod wire;
+#[doc(hidden)]
+pub mod os_str;
 mod copy;
 mod pieces;
 mod stack;

@@ -13,37 +13,37 @@ pub const MAX_DEPTH: usize = 256;
 /// The most of the caller's stack that encoding or decoding uses, in bytes.
 ///
 /// It leaves a 256 KiB stack room for the caller and for the level that crosses it, as long as no
-/// single type is larger than about 8 KiB. On x86-64 and AArch64, a recursive value moves to a stack
-/// of its own long before that. Any other value that reaches the limit is refused.
+/// single type is larger than about 8 KiB. On x86-64, and on AArch64 outside Windows, a recursive value
+/// moves to a stack of its own long before that. Any other value that reaches the limit is refused.
 pub const MAX_STACK: usize = 160 << 10;
 
 /// The stack that must be left where a type may recurse, for all its levels up to the next such place.
 const RESERVE: usize = 128 << 10;
 
 /// Bits of a [`Nesting`] that count levels.
-const LEVELS: usize = (1 << 24) - 1;
+const LEVELS: u64 = (1 << 24) - 1;
 /// Moves an address into the bits above those, at the cost of its last nine.
 const ADDRESS_SHIFT: u32 = 15;
 
 /// The room left to descend: the lowest permitted stack address, with the levels left below it.
 /// One word passed by value stays in a register and needs no restoring on the way out.
 #[derive(Clone, Copy)]
-pub(crate) struct Nesting(usize);
+pub(crate) struct Nesting(u64);
 
 impl Nesting {
     #[inline]
     pub(crate) fn outermost(max_depth: usize) -> Self {
-        Self::from_here(MAX_STACK, max_depth.min(LEVELS))
+        Self::from_here(MAX_STACK, (max_depth as u64).min(LEVELS))
     }
 
     #[inline]
-    fn from_here(bytes: usize, levels: usize) -> Self {
-        Self(stack_pointer().saturating_sub(bytes) << ADDRESS_SHIFT & !LEVELS | levels)
+    fn from_here(bytes: usize, levels: u64) -> Self {
+        Self((stack_pointer().saturating_sub(bytes) as u64) << ADDRESS_SHIFT & !LEVELS | levels)
     }
 
     #[inline]
     fn has_stack(self, bytes: usize) -> bool {
-        stack_pointer().wrapping_sub(bytes) << ADDRESS_SHIFT >= self.0
+        (stack_pointer().wrapping_sub(bytes) as u64) << ADDRESS_SHIFT >= self.0
     }
 
     /// Enters a level that builds a value of `size` bytes on the stack.

@@ -8,9 +8,17 @@ use serde::de::DeserializeOwned;
 use crate::Error;
 
 /// Calls `$apply!` with the integer and float types, and then `$extra`.
+#[cfg(target_pointer_width = "64")]
 macro_rules! with_numbers {
     ($apply:ident $($extra:ident)*) => {
         $apply! { u8 i8 u16 i16 u32 i32 f32 u64 i64 f64 usize isize u128 i128 $($extra)* }
+    };
+}
+/// serde encodes a `usize` as a `u64`, which here is not what it is in memory.
+#[cfg(not(target_pointer_width = "64"))]
+macro_rules! with_numbers {
+    ($apply:ident $($extra:ident)*) => {
+        $apply! { u8 i8 u16 i16 u32 i32 f32 u64 i64 f64 u128 i128 $($extra)* }
     };
 }
 pub(crate) use with_numbers;

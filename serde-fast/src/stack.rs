@@ -16,7 +16,7 @@ pub(crate) const fn usable(size: usize) -> usize {
 
 pub(crate) use imp::{CAN_SWITCH, on_new_stack};
 
-#[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
+#[cfg(all(any(target_arch = "x86_64", all(target_arch = "aarch64", not(windows))), not(miri)))]
 mod imp {
     use std::cell::Cell;
 
@@ -61,7 +61,10 @@ mod imp {
     }
 }
 
-#[cfg(not(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri))))]
+#[cfg(not(all(
+    any(target_arch = "x86_64", all(target_arch = "aarch64", not(windows))),
+    not(miri)
+)))]
 mod imp {
     pub(crate) const CAN_SWITCH: bool = false;
 

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | number, `bool`, `char` | as in memory |
 //! | `Option` | 0, or 1 and the value |
-//! | string, sequence, map | a `u64` length and the elements; or only a marked length |
+//! | string, sequence, map | a `usize` length and the elements; or only a marked length |
 //! | unit, newtype, tuple, array | the fields |
 //! | tuple struct | a [`field_count`] and the fields |
 //! | struct | a [`struct_header`] and the fields |
@@ -14,8 +14,10 @@
 //! numbers variants differently on the two sides when one is skipped, and a one-sided skip shifts
 //! the fields. Names are constants, so an optimised build computes the hashes at compile time.
 
-/// The top bits of the length of a run that was sent out of band.
-const OUT_OF_BAND: usize = 0xb10c << 48;
+/// The top bits of the length of a run that was sent out of band, and how many lie below them. No
+/// run is long enough to need those.
+const MARK: (usize, u32) = if usize::BITS == 64 { (0xb10c, 48) } else { (1, usize::BITS - 1) };
+const OUT_OF_BAND: usize = MARK.0 << MARK.1;
 
 #[inline]
 pub(crate) fn mark_out_of_band(len: usize) -> usize {
@@ -25,7 +27,7 @@ pub(crate) fn mark_out_of_band(len: usize) -> usize {
 /// The element count in a marked length, or `None` for a plain length.
 #[inline]
 pub(crate) fn out_of_band_len(word: usize) -> Option<usize> {
-    (word >> 48 == OUT_OF_BAND >> 48).then_some(word ^ OUT_OF_BAND)
+    (word >> MARK.1 == MARK.0).then_some(word ^ OUT_OF_BAND)
 }
 
 pub(crate) const MAX_FIELDS: usize = (1 << 10) - 1;

@@ -58,7 +58,8 @@ impl<S: Source> Input<'_, S> {
 
     #[inline(never)]
     fn out_of_band(&mut self, word: usize, size: usize, align: usize) -> Result<Run, Error> {
-        let bytes = wire::out_of_band_len(word).ok_or_else(Error::forged_length)? * size;
+        let bytes = wire::out_of_band_len(word).and_then(|len| len.checked_mul(size));
+        let bytes = bytes.ok_or_else(Error::forged_length)?;
         self.budget.charge_run(bytes)?;
         let run = self.take_run()?;
         if run.bytes().len() != bytes {

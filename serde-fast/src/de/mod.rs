@@ -4,10 +4,8 @@ mod access;
 mod input;
 mod run_reader;
 
-use std::ffi::OsString;
 use std::marker::PhantomData;
 use std::mem::needs_drop;
-use std::os::unix::ffi::OsStringExt;
 
 use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, Visitor};
 
@@ -182,7 +180,10 @@ impl<'de, S: Source, Slot> Deserializer<'de> for Decoder<'_, '_, S, Slot> {
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let input = self.place::<V::Value>()?.input;
         match IsPathBuf::of_visitor::<V>() {
-            Some(path) => Ok(path.cast(OsString::from_vec(input.read_vec()?).into())),
+            Some(path) => match crate::os_str::from_vec(input.read_vec()?) {
+                Some(text) => Ok(path.cast(text.into())),
+                None => Err(input.poison(Error::invalid("a path that this system cannot have"))),
+            },
             None => {
                 let text = input.read_string()?;
                 Self::check_copy::<String, V::Value>(input, text.len())?;

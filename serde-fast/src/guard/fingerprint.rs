@@ -110,7 +110,7 @@ pub(super) struct KnownStructs(Matches<Names>);
 impl KnownStructs {
     #[inline]
     fn place(names: Names) -> usize {
-        names.as_ptr().addr().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60
+        ((names.as_ptr().addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60) as usize
     }
 
     #[inline]

@@ -4,7 +4,6 @@ mod compound;
 
 use std::any::TypeId;
 use std::mem::needs_drop;
-use std::os::unix::ffi::OsStrExt;
 
 use serde::ser::{Serialize, SerializeMap, SerializeSeq, Serializer};
 
@@ -48,7 +47,7 @@ impl<S: Sink> Encoder<'_, S> {
             self.sink.note_sharing(sharing);
         }
         match recognize::as_path(value) {
-            Some(path) => self.serialize_bytes(path.as_os_str().as_bytes()),
+            Some(path) => self.serialize_bytes(path.as_os_str().as_encoded_bytes()),
             None => value.serialize(self),
         }
     }
