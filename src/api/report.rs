@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use sandgate_core::policy::Switches;
@@ -55,6 +56,12 @@ fn describe(runtime: &Runtime, active: &ActiveBackend) -> Vec<String> {
         settings.spares,
         settings.max_depth,
     ));
+    if runtime.pool.has_lacked_room.load(Relaxed) {
+        lines.push(format!(
+            "instances: the address space has had no room for all, so callers wait for those that have started, now {}",
+            runtime.pool.slots.iter().filter(|slot| slot.watch.has_guest()).count(),
+        ));
+    }
     let time = |time: Option<Duration>| time.map_or("none".into(), |time| format!("{time:?}"));
     let count = |count: Option<u64>| count.map_or("none".into(), |count| count.to_string());
     lines.push(format!(

@@ -7,6 +7,7 @@ use std::time::Duration;
 use sandgate_core::fault::{FAULT_KINDS, FaultKind};
 
 use crate::host::Runtime;
+use crate::pool::Slot;
 
 /// Counts from [`Sandbox::stats`](crate::Sandbox::stats). They include the sandbox's sessions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,12 +61,15 @@ impl Stats {
             (calls + counters.calls_of_sessions.load(Relaxed), queued)
         });
         let free = pool.slots.iter().filter(|slot| !slot.is_busy());
+        // A caller whose slot lacks room for a guest is in the queue.
+        let is_in_use =
+            |slot: &&Slot| slot.is_reserved() || slot.is_busy() && !slot.lacks_room.load(Relaxed);
         Self {
             calls,
             faults: faults_by_kind.0.iter().sum(),
             restarts: counters.restarts.load(Relaxed),
             time_queued: counters.time_queued(),
-            busy: pool.slots.iter().filter(|slot| slot.is_busy()).count(),
+            busy: pool.slots.iter().filter(is_in_use).count(),
             idle: free.filter(|slot| runtime.root().has_guest_for(slot)).count(),
             queued,
             peak_memory: settings.memory_limit.map(|_| counters.peak_memory.load(Relaxed)),

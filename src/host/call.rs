@@ -90,7 +90,7 @@ pub fn call_on<K: Caller>(
     outer: Option<&Watch>,
 ) -> Outcome<K::Output> {
     let entry = offset_of(function.entry as usize)?;
-    let guest = lease.ready_guest(outer)?;
+    let guest = lease.ready_any_guest(outer)?;
     // Even a request that is never posted leaves its bytes in the mailbox.
     guest.calls += 1;
     let flags = if K::IS_DIRECT { guest.flags } else { guest.flags & CallFlags::CODEC };

@@ -24,9 +24,13 @@ impl Runtime {
     }
 
     pub fn warm_up(&self) -> Outcome<()> {
-        self.unreserved_slots().try_for_each(|index| {
-            self.acquire(SlotChoice::Slot(index))?.ready_guest(None).map(drop)
-        })?;
+        for (ready, index) in self.unreserved_slots().enumerate() {
+            match self.acquire(SlotChoice::Slot(index))?.ready_guest(None).map(drop) {
+                // Callers will share those that there is room for.
+                Err(cause) if cause.lacks_room && ready != 0 => return Ok(()),
+                outcome => outcome?,
+            }
+        }
         self.spare_runtime().map_or(Ok(()), Self::warm_up)
     }
 

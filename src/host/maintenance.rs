@@ -18,6 +18,29 @@ impl Lease<'_> {
         Ok(self.guest())
     }
 
+    /// Like [`Self::ready_guest`], but goes on to another slot if there is no room for this one's.
+    #[inline]
+    pub(super) fn ready_any_guest(&mut self, outer: Option<&Watch>) -> Outcome<&mut RunningGuest> {
+        if self.slot().needs_maintenance.load(Relaxed) {
+            self.maintain_or_move(outer)?;
+        }
+        Ok(self.guest())
+    }
+
+    #[cold]
+    fn maintain_or_move(&mut self, outer: Option<&Watch>) -> Outcome<()> {
+        loop {
+            match self.ready_guest(outer).map(drop) {
+                Err(cause) if cause.lacks_room && self.owner().pool.has_room() => {}
+                outcome => return outcome,
+            }
+            match outer {
+                Some(watch) => watch.pause(|| self.move_to_slot_with_room(outer))?,
+                None => self.move_to_slot_with_room(None)?,
+            }
+        }
+    }
+
     #[cold]
     fn maintain(&mut self, outer: Option<&Watch>) -> Outcome<()> {
         let (runtime, slot) = (self.owner(), self.slot());
@@ -47,6 +70,7 @@ impl Lease<'_> {
     fn find_guest(&mut self, outer: Option<&Watch>) -> Outcome<()> {
         let watch = &self.slot().watch;
         let _link = outer.map(|outer| outer.link(watch));
+        self.slot().lacks_room.store(false, SeqCst);
         if !self.has_guest() {
             self.claim_instance(watch)?;
         }
@@ -54,10 +78,28 @@ impl Lease<'_> {
             self.end_if_outdated(outer);
         }
         if !self.has_guest() {
-            self.install(self.start_guest(watch)?)?;
+            self.install(self.start_guest(watch).inspect_err(|cause| self.note_lack(cause))?)?;
             self.owner().refill_spares();
         }
         Ok(())
+    }
+
+    /// Keeps waiting callers from the slots whose guests would find no room either.
+    fn note_lack(&self, cause: &Cause) {
+        if !cause.lacks_room {
+            return;
+        }
+        let (runtime, pool) = (self.owner(), &self.owner().pool);
+        self.slot().lacks_room.store(true, SeqCst);
+        let unused = pool.started.load(Relaxed)..pool.slots.len();
+        for index in unused.filter(|index| !pool.slots[*index].lacks_room.load(SeqCst)) {
+            if let Some(mut lease) = Lease::try_acquire(runtime, index) {
+                lease.slot().lacks_room.store(!lease.has_guest(), SeqCst);
+            }
+        }
+        if pool.has_room() && !pool.has_lacked_room.swap(true, Relaxed) {
+            tracing::warn!(target: "sandgate", sandbox = &*runtime.settings.name, reason = %cause, "no room for more instances");
+        }
     }
 
     pub(super) fn discard_if_due(&mut self, outer: Option<&Watch>) {

@@ -56,6 +56,15 @@ impl<'a, O: LeaseOwner> Lease<'a, O> {
         Ok(Self { owner, slot: &pool.slots[index], index, ticket, must_discard: false })
     }
 
+    /// Exchanges a slot that lacks room for one that has it, and waits for that if need be.
+    pub fn move_to_slot_with_room(&mut self, outer: Option<&Watch>) -> Outcome<()> {
+        let pool = self.owner.pool();
+        let index = pool.take_another(SlotChoice::WithRoom, self.ticket, outer)?;
+        pool.free(std::mem::replace(&mut self.slot, &pool.slots[index]));
+        self.index = index;
+        Ok(())
+    }
+
     /// Takes a slot for the host's own work, if it is free.
     pub fn try_acquire(owner: &'a O, index: usize) -> Option<Self> {
         let (pool, ticket) = (owner.pool(), Ticket::OWN_WORK);

@@ -20,7 +20,8 @@ mod lease;
 mod testing;
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::*};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 use std::sync::{Arc, Weak};
 
 pub use alarms::Alarm;
@@ -51,7 +52,7 @@ pub fn this_thread() -> usize {
 }
 
 /// The slots that will do for a caller.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum SlotChoice {
     Any,
     Slot(usize),
@@ -59,6 +60,8 @@ pub enum SlotChoice {
     Prefer(usize),
     /// Any, but the highest that no handle needs, since calls fill a pool from the lowest.
     Highest,
+    /// Any that has room for a guest, unless none has.
+    WithRoom,
 }
 
 /// What a pool needs of the sandbox that it belongs to.
@@ -82,6 +85,8 @@ pub struct Pool {
     affinity: usize,
     /// How many slots, from the first, have had a guest.
     pub started: AtomicUsize,
+    /// Whether one of its slots has ever lacked room for a guest.
+    pub has_lacked_room: AtomicBool,
     /// How many threads have made a first call.
     newcomers: AtomicUsize,
     owner: Weak<dyn PoolOwner>,
@@ -90,7 +95,7 @@ pub struct Pool {
 impl Pool {
     pub fn new(instances: usize, owner: Weak<dyn PoolOwner>) -> Self {
         static POOLS: AtomicUsize = AtomicUsize::new(0);
-        let (waiting, backlog, cancels, started, newcomers) = Default::default();
+        let (waiting, backlog, cancels, started, has_lacked_room, newcomers) = Default::default();
         Self {
             slots: Seats::new(instances, &owner),
             waiting,
@@ -98,6 +103,7 @@ impl Pool {
             cancels,
             affinity: POOLS.fetch_add(1, Relaxed) % AFFINITIES,
             started,
+            has_lacked_room,
             newcomers,
             owner,
         }
@@ -145,9 +151,32 @@ impl Pool {
         }
     }
 
-    fn candidates(&self, wanted: SlotChoice) -> std::ops::Range<usize> {
+    /// Whether some slot has a guest, or may yet find room for one.
+    pub fn has_room(&self) -> bool {
+        self.slots.iter().any(|slot| !slot.lacks_room.load(SeqCst))
+    }
+
+    fn candidates(&self, wanted: SlotChoice) -> impl DoubleEndedIterator<Item = usize> {
+        self.candidates_among(self.span(wanted), wanted)
+    }
+
+    fn is_candidate(&self, wanted: SlotChoice, index: usize) -> bool {
+        self.span(wanted).contains(&index)
+            && self.candidates_among(index..index + 1, wanted).next().is_some()
+    }
+
+    fn candidates_among(
+        &self,
+        span: Range<usize>,
+        wanted: SlotChoice,
+    ) -> impl DoubleEndedIterator<Item = usize> {
+        let needs_room = wanted == SlotChoice::WithRoom && self.has_room();
+        span.filter(move |index| !(needs_room && self.slots[*index].lacks_room.load(SeqCst)))
+    }
+
+    fn span(&self, wanted: SlotChoice) -> Range<usize> {
         match wanted {
-            SlotChoice::Any | SlotChoice::Highest => 0..self.slots.len(),
+            SlotChoice::Any | SlotChoice::Highest | SlotChoice::WithRoom => 0..self.slots.len(),
             SlotChoice::Prefer(index) if self.slots[index].is_busy() => 0..self.slots.len(),
             SlotChoice::Prefer(index) | SlotChoice::Slot(index) => index..index + 1,
         }
@@ -172,8 +201,12 @@ impl Pool {
         ticket: Ticket,
         outer: Option<&Watch>,
     ) -> Outcome<usize> {
-        let SlotChoice::Any = wanted else { return self.take_in_turn(wanted, ticket, outer) };
-        let index = self.take_in_turn(SlotChoice::Prefer(self.preferred()), ticket, outer)?;
+        let wanted = match wanted {
+            SlotChoice::Any => SlotChoice::Prefer(self.preferred()),
+            SlotChoice::WithRoom => wanted,
+            _ => return self.take_in_turn(wanted, ticket, outer),
+        };
+        let index = self.take_in_turn(wanted, ticket, outer)?;
         LAST_USED.with(|last| last.0[self.affinity].set(index as u16 + 1));
         Ok(index)
     }

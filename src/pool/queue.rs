@@ -49,7 +49,7 @@ impl Waiter {
     }
 
     fn can_use(&self, pool: &Pool, index: usize) -> bool {
-        std::ptr::eq(self.pool(), pool) && pool.candidates(self.wanted).contains(&index)
+        std::ptr::eq(self.pool(), pool) && pool.is_candidate(self.wanted, index)
     }
 
     /// The index of the slot that it has been given.
@@ -72,8 +72,10 @@ impl Waiter {
             queue.push(Arc::clone(self));
             let woken = grant_free_slots(queue);
             // A slot that a sweeper has, or that has just been freed, is about to go to a waiter.
-            let usable =
-                if let SlotChoice::Slot(_) = self.wanted { self.wanted } else { SlotChoice::Any };
+            let usable = match self.wanted {
+                SlotChoice::Slot(_) | SlotChoice::WithRoom => self.wanted,
+                _ => SlotChoice::Any,
+            };
             let soon = pool.candidates(usable).filter(|index| !pool.slots[*index].is_busy());
             if let Some(limit) = limit.filter(|_| self.ticket.may_be_refused())
                 && self.granted().is_none()
@@ -136,9 +138,15 @@ pub fn is_wanted(pool: &Pool, index: usize) -> bool {
 /// Returns those that have got one.
 fn grant_free_slots(queue: &mut Queue) -> Queue {
     let (mut next, mut served) = (0, Vec::new());
+    // Thousands may wait for the few of as many slots that have room. One search serves them all.
+    let mut crowded: Option<*const Pool> = None;
     while let Some(waiter) = queue.get(next) {
         let pool = waiter.pool();
-        let Some(index) = pool.take(waiter.wanted, waiter.id) else {
+        let wants_room = (waiter.wanted == SlotChoice::WithRoom).then_some(&raw const *pool);
+        let is_hopeless = wants_room.is_some() && wants_room == crowded;
+        let Some(index) = (!is_hopeless).then(|| pool.take(waiter.wanted, waiter.id)).flatten()
+        else {
+            crowded = wants_room.or(crowded);
             next += 1;
             continue;
         };

@@ -23,6 +23,8 @@ pub struct Slot {
     pub(super) holder: AtomicUsize,
     /// Whether the guest needs attention before its next call.
     pub needs_maintenance: AtomicBool,
+    /// Whether the last try to start its guest found no room for one. Only the holder writes it.
+    pub lacks_room: AtomicBool,
     /// Only the holder writes it.
     pub calls: AtomicU64,
     /// Only the holder touches it.
@@ -51,6 +53,7 @@ impl Slot {
         Arc::new_cyclic(|this| Self {
             holder: holder.into(),
             needs_maintenance: true.into(),
+            lacks_room: false.into(),
             calls,
             guest,
             epoch: 1.into(),

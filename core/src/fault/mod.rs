@@ -86,6 +86,8 @@ pub struct Cause {
     pub stderr: Vec<String>,
     /// What the guest was last refused in this call, as printable lines.
     pub refusals: Vec<String>,
+    /// Whether a guest could not start only because others have all the room for one.
+    pub lacks_room: bool,
 }
 
 /// A result whose error is one pointer wide, so that it costs nothing on the call path.
@@ -105,6 +107,7 @@ impl Cause {
             backtrace: Vec::new(),
             stderr: Vec::new(),
             refusals: Vec::new(),
+            lacks_room: false,
         })
     }
 
