@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use object::read::elf::{FileHeader, ProgramHeader};
-use object::{LittleEndian as Endian, elf};
+use object::{LittleEndian as Endian, ReadRef, elf};
 
 /// The size of a page on x86-64.
 pub const PAGE: usize = 4096;
@@ -44,10 +44,11 @@ pub struct Plan {
     pub interpreter: Option<PathBuf>,
 }
 
-/// Plans the mapping of a file of `file_size` bytes that starts with `head`.
-pub fn plan(head: &[u8], file_size: u64) -> Result<Plan, &'static str> {
+/// Plans the mapping of a file of `file_size` bytes. Its headers and its loader's name may lie anywhere
+/// in it: patchelf moves them to the end.
+pub fn plan<'a>(file: impl ReadRef<'a>, file_size: u64) -> Result<Plan, &'static str> {
     let header =
-        elf::FileHeader64::<Endian>::parse(head).map_err(|_| "it is not a 64-bit ELF file")?;
+        elf::FileHeader64::<Endian>::parse(file).map_err(|_| "it is not a 64-bit ELF file")?;
     if header.endian().is_err() || header.e_machine(Endian) != elf::EM_X86_64 {
         return Err("it is not built for x86-64");
     }
@@ -55,11 +56,11 @@ pub fn plan(head: &[u8], file_size: u64) -> Result<Plan, &'static str> {
         return Err("it is not position-independent");
     }
     let headers =
-        header.program_headers(Endian, head).map_err(|_| "its program headers are damaged")?;
+        header.program_headers(Endian, file).map_err(|_| "its program headers are damaged")?;
     let (mut segments, mut align, mut interpreter) = (Vec::<Segment>::new(), PAGE, None);
     for entry in headers {
         if let Some(path) =
-            entry.interpreter(Endian, head).map_err(|_| "its loader's name is damaged")?
+            entry.interpreter(Endian, file).map_err(|_| "its loader's name is damaged")?
         {
             interpreter = Some(OsStr::from_bytes(path).into());
         }
@@ -160,14 +161,14 @@ mod tests {
 
     #[test]
     fn the_program_headers_must_be_loaded_to_their_end() {
-        assert_eq!(plan(&file(elf::PF_R, HEADERS_END), HEADERS_END).unwrap().headers, (64, 1));
-        let cut_short = plan(&file(elf::PF_R, HEADERS_END - 1), HEADERS_END);
+        assert_eq!(plan(&*file(elf::PF_R, HEADERS_END), HEADERS_END).unwrap().headers, (64, 1));
+        let cut_short = plan(&*file(elf::PF_R, HEADERS_END - 1), HEADERS_END);
         assert_eq!(cut_short, Err("its program headers are not loaded"));
     }
 
     #[test]
     fn no_segment_is_writable_and_executable() {
-        let both = plan(&file(elf::PF_W | elf::PF_X, HEADERS_END), HEADERS_END);
+        let both = plan(&*file(elf::PF_W | elf::PF_X, HEADERS_END), HEADERS_END);
         assert_eq!(both, Err("a segment is both writable and executable"));
     }
 }

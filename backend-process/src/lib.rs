@@ -9,6 +9,7 @@
 mod sys;
 mod options;
 mod wait;
+mod coverage;
 mod bpf;
 mod protocol;
 mod transport;

@@ -4,16 +4,16 @@ use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 
-use sandgate_core::fault::{Cause, FaultKind, Outcome};
+use sandgate_core::fault::{Cause, Outcome};
 use sandgate_core::host::{Backend, Config, Instance};
+use sandgate_core::os::lock;
 use sandgate_core::os::stdio::ReservedStdio;
-use sandgate_core::os::{image, lock};
 use sandgate_core::protocol::{CallFlags, Mailbox};
 
 use super::instance::MpkInstance;
 use super::keys::ProtectionKey;
 use super::sandbox::MpkSandbox;
-use super::{cpu, init, required_calls};
+use super::{cpu, host_checks, init, required_calls};
 
 pub struct MpkBackend(Arc<MpkSandbox>);
 
@@ -24,32 +24,27 @@ pub fn start(config: &Config, host_readable: bool) -> Outcome<Box<dyn Backend>> 
 
 impl MpkBackend {
     pub fn new(config: &Config, host_readable: bool) -> Outcome<Self> {
-        let unavailable = |reason: &'static str| Cause::new(FaultKind::Unavailable, reason);
-        if image::is_library() {
-            return Err(unavailable("sandgate is in a shared library, not in the executable"));
-        }
-        if image::started_through_loader() {
-            return Err(unavailable("the program was started through ld.so"));
-        }
-        if image::bias() == 0 {
-            return Err(unavailable("the executable is not position-independent"));
-        }
+        host_checks::check_program()?;
         cpu::check_features()?;
         let fatal_calls = required_calls::fatal_calls(config.policy.switches)?;
+        host_checks::check_new_code()?;
+        let suspends_capabilities = host_checks::must_suspend_capabilities()?;
         let _reserved = reserve_stdio()?;
         let machine = init::machine()?;
         let key = ProtectionKey::allocate()?;
         let directory = File::options().read(true).custom_flags(libc::O_PATH).open(".");
         let directory =
             directory.map_err(|error| Cause::unavailable("open the working directory", error))?;
-        let (libraries, gadgets) = Default::default();
+        let (arena_claim, libraries, gadgets) = Default::default();
         let config = config.clone();
         let sandbox = MpkSandbox {
             config,
             machine,
             key,
             host_readable,
+            arena_claim,
             fatal_calls,
+            suspends_capabilities,
             directory: Arc::new(directory.into()),
             libraries,
             gadgets,

@@ -15,6 +15,7 @@ use sandgate_core::protocol::mailbox::{self, FIRST_VIEW};
 use sandgate_core::protocol::{Mailbox, ToHost};
 
 use super::abi::{BootInfo, UnwindRegisters};
+use super::coverage::GuestCounters;
 use super::domain::signals::InheritedSignals;
 use super::domain::{DescriptorTable, Domain, FreshDescriptors, TerminationRecord, ThreadOutcome};
 use super::gate::{self, GateExit, GuestContext};
@@ -42,6 +43,8 @@ pub struct MpkInstance {
     /// How many files it had mapped when it was last fresh.
     file_mappings: u64,
     passing: Passing,
+    /// Present in an instrumented build.
+    counters: Option<Arc<GuestCounters>>,
 }
 
 /// What a rewind goes back to: the guest as it had started, or as a snapshot's function left it.
@@ -84,12 +87,13 @@ impl MpkInstance {
         // Until the guest sets its FS, any address in its arena marks the thread as a guest's.
         let main = GuestContext::new(start.sp, start.entry, start.sp, domain.rights);
         let passing = Passing::new(&domain);
-        let mut guest =
-            Self { domain, main, program: start.program, fresh: None, file_mappings: 0, passing };
+        let (program, fresh, counters) = (start.program, None, None);
+        let mut guest = Self { domain, main, program, fresh, file_mappings: 0, passing, counters };
         guest.run(&mailbox).map_err(|cause| Cause::unavailable("start the guest", cause))?;
         if mailbox.message_from_guest().ok() != Some(ToHost::Ready) {
             return Err(Cause::unavailable("start the guest", "it did not report ready"));
         }
+        guest.counters = GuestCounters::of(&guest.domain, program);
         guest.finish_loading()?;
         Ok((mailbox, guest))
     }
@@ -121,6 +125,12 @@ impl MpkInstance {
         Ok(())
     }
 
+    /// Call it before the guest's memory is saved or thrown away.
+    fn end_threads_and_collect_counts(&self) {
+        self.domain.end_threads();
+        self.counters.as_ref().inspect(|counters| counters.collect());
+    }
+
     /// Saves a guest between two calls, whose other threads have ended. It must be rewound next.
     fn save_state(&self) -> Result<FreshState, Errno> {
         let (domain, mut main) = (&self.domain, self.main);
@@ -137,8 +147,8 @@ impl MpkInstance {
     }
 
     fn restore(&mut self, mailbox: &Mailbox) -> Result<(), Errno> {
+        self.end_threads_and_collect_counts();
         let domain = &self.domain;
-        domain.end_threads();
         let fresh = self.fresh.as_mut().ok_or(libc::ENOTRECOVERABLE)?;
         if fresh.memory.needs_prepared_thread() && thread::existing().is_none() {
             thread::prepared(&domain.sandbox.machine).map_err(|_| libc::ENOMEM)?;
@@ -333,7 +343,7 @@ impl Instance for MpkInstance {
             let stopped = TerminationRecord::without_thread(Termination::Stopped);
             return Err(self.stop_and_diagnose(stopped, mailbox));
         }
-        self.domain.end_threads();
+        self.end_threads_and_collect_counts();
         leftovers::refuse_shared_state(&self.domain)?;
         self.fresh = None;
         self.fresh = Some(self.save_state().map_err(failed("keep the snapshot"))?);
@@ -388,6 +398,6 @@ impl Instance for MpkInstance {
 
 impl Drop for MpkInstance {
     fn drop(&mut self) {
-        self.domain.end_threads();
+        self.end_threads_and_collect_counts();
     }
 }

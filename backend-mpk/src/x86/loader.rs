@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use object::ReadCache;
 use sandgate_core::fault::{Cause, Outcome};
 use sandgate_core::os::mapping::READ_WRITE;
 use sandgate_core::os::process::auxiliary;
@@ -20,8 +20,6 @@ use super::sys::failed;
 use super::sys::process::random;
 use crate::elf::{self, PAGE, Plan};
 
-/// Headers and the loader's name lie within this much of a file's start.
-const HEAD: usize = 16 << 10;
 /// Stack for the frames below a body: glibc's start-up and the call loop.
 const OWN_FRAMES: usize = 16 << 10;
 const AT_MINSIGSTKSZ: u64 = 51;
@@ -90,9 +88,7 @@ fn map_image(
     let mut map = || -> io::Result<(usize, Plan)> {
         let file = sandbox.open_library(path)?;
         let size = file.metadata()?.len();
-        let mut head = vec![0; HEAD.min(size as usize)];
-        file.read_exact_at(&mut head, 0)?;
-        let plan = elf::plan(&head, size).map_err(io::Error::other)?;
+        let plan = elf::plan(&ReadCache::new(&file), size).map_err(io::Error::other)?;
         let base = map_segments(space, &file, name, &plan).map_err(io::Error::from_raw_os_error)?;
         Ok((base, plan))
     };

@@ -33,6 +33,7 @@ mod domain;
 mod monitor;
 mod leftovers;
 mod passing;
+mod coverage;
 #[allow(unsafe_code)] // enters the guest
 mod instance;
 #[allow(unsafe_code)] // plays a guest in a probe
@@ -40,6 +41,7 @@ mod selftest;
 #[allow(unsafe_code)] // unmaps the arenas in a forked child
 mod init;
 mod required_calls;
+mod host_checks;
 mod backend;
 #[cfg(feature = "audit")]
 mod audited_backend;

@@ -13,6 +13,7 @@ use sandgate_core::os::lock;
 
 use super::keys::ProtectionKey;
 use super::machine::Machine;
+use super::sys::arena::SetAsideClaim;
 
 /// What the guests of one sandbox share.
 pub struct MpkSandbox {
@@ -20,8 +21,11 @@ pub struct MpkSandbox {
     pub machine: Machine,
     pub key: ProtectionKey,
     pub host_readable: bool,
+    pub arena_claim: Arc<SetAsideClaim>,
     /// The calls for which the host's seccomp filter would kill it.
     pub fatal_calls: Vec<i64>,
+    /// Whether the host has capabilities that its guests' calls must do without.
+    pub suspends_capabilities: bool,
     /// The working directory as it was at the start. The host may move on.
     pub directory: Arc<Descriptor>,
     /// The libraries that the first guest loaded, kept open so that later ones get the same files.

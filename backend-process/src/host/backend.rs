@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::host::{Backend, Config, NewGuest};
+use sandgate_core::os::checkers::is_under_valgrind;
+use sandgate_core::os::coverage;
 use sandgate_core::policy::temp_dir::TempStorage;
 use sandgate_core::protocol::{CallFlags, Mailbox};
 
@@ -26,6 +28,12 @@ pub fn start(config: &Config, options: Options) -> Outcome<Box<dyn Backend>> {
         return Err(Cause::new(
             FaultKind::Unavailable,
             "Threat::HostileCode refuses ipc-channel, which trusts its peer",
+        ));
+    }
+    if options.origin != Origin::Fresh && is_under_valgrind() {
+        return Err(Cause::new(
+            FaultKind::Unavailable,
+            "a fork of the host would run under Valgrind too, which a worker's filter cannot hold; do without Start::Fork, or use the none backend",
         ));
     }
     let _reserved = reserve_stdio()?;
@@ -94,6 +102,9 @@ impl Backend for ProcessBackend {
                 false => "files: opened by a broker; the worker's own calls on paths are held by seccomp alone, because the kernel or the container has no Landlock".into(),
             },
         ];
+        if coverage::is_on() {
+            lines.push("coverage: the build is instrumented, so the workers of all sandboxes share their counts, and can signal to each other through them".into());
+        }
         if self.servers.options.hostile {
             lines.push(match self.servers.bounds_guesses() {
                 true => format!("layout: drawn afresh after {MOST_GUESSES} faults"),

@@ -11,16 +11,17 @@ use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_s
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 use sandgate_core::host::Config;
-use sandgate_core::os::{image, maps};
+use sandgate_core::os::checkers::is_under_valgrind;
+use sandgate_core::os::image;
 
 use super::credentials::Credentials;
+use super::preload::{LIBRARY, Preload};
 use super::session;
 use crate::protocol::server::SERVER_SOCKET_VARIABLE;
 use crate::sys::process;
 
 const PROGRAM: &CStr = c"/proc/self/exe";
 const SOCKET: RawFd = 3;
-const LIBRARY: RawFd = 4;
 
 /// Moves a descriptor clear of the numbers that the server gets its own at.
 fn above_fixed_numbers(descriptor: OwnedFd) -> io::Result<OwnedFd> {
@@ -29,15 +30,12 @@ fn above_fixed_numbers(descriptor: OwnedFd) -> io::Result<OwnedFd> {
     if copy.as_raw_fd() > LIBRARY { Ok(copy) } else { above_fixed_numbers(copy) }
 }
 
-pub fn open_own_library() -> io::Result<File> {
-    File::open(maps::file_mapped_at(image::base()).ok_or(io::ErrorKind::NotFound)?)
-}
-
 pub fn execute_server(
     config: &Config,
     credentials: &Credentials,
+    could_gain_privileges: bool,
     socket: OwnedFd,
-    library: Option<File>,
+    library: Option<Preload>,
 ) -> io::Result<Pid> {
     let mut arguments = vec![image::program_path().as_os_str()];
     let mut environment = config.policy.environment.clone();
@@ -45,14 +43,15 @@ pub fn execute_server(
     if image::started_through_loader() {
         arguments.push(image::program_path().as_os_str());
     }
-    if let Some(library) = library {
-        passed.push((above_fixed_numbers(library.into())?, LIBRARY));
-        // By descriptor, because the loader splits the list at spaces and colons.
+    if let Some(Preload { name, file }) = library {
+        if let Some(file) = file {
+            passed.push((above_fixed_numbers(file.into())?, LIBRARY));
+        }
         let mut preload = environment
             .extract_if(.., |(name, _)| name == "LD_PRELOAD")
             .next()
             .unwrap_or(("LD_PRELOAD".into(), "".into()));
-        preload.1.push(format!(":/proc/self/fd/{LIBRARY}"));
+        preload.1.extend([OsStr::new(":"), name.as_os_str()]);
         environment.push(preload);
         // Should the loader ignore the library, the program's own `main` gets something harmless.
         arguments.push(OsStr::new("--version"));
@@ -69,20 +68,21 @@ pub fn execute_server(
         .iter()
         .map(|(name, value)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()));
     let environment = environment.collect::<Result<Vec<_>, _>>()?;
-    match credentials.assumed_identity() {
-        None => spawn(&arguments, &environment, &passed),
-        // The host has only set its effective user or group. The kernel would take that for a
-        // set-uid start, so the child first makes them its real ones too.
-        Some(identity) => {
-            passed
-                .push((above_fixed_numbers(File::open("/dev/null")?.into())?, libc::STDIN_FILENO));
-            process::spawn_as(identity, PROGRAM, &arguments, &environment, &passed)
-        }
+    // To the kernel, Valgrind's own program is the one that is running.
+    let program = if is_under_valgrind() { &arguments[0] } else { PROGRAM };
+    // If the host has only set its effective user or group, the kernel would take that for a set-uid
+    // start. So the child first makes them its real ones too.
+    let identity = credentials.assumed_identity();
+    if identity.is_none() && !could_gain_privileges {
+        return spawn(program, &arguments, &environment, &passed);
     }
+    passed.push((above_fixed_numbers(File::open("/dev/null")?.into())?, libc::STDIN_FILENO));
+    process::spawn_without_gain(identity, program, &arguments, &environment, &passed)
 }
 
 /// `std::process::Command` would fork to pass a descriptor, which is slow in a large host.
 fn spawn(
+    program: &CStr,
     arguments: &[CString],
     environment: &[CString],
     passed: &[(OwnedFd, RawFd)],
@@ -97,5 +97,5 @@ fn spawn(
         true => PosixSpawnFlags::POSIX_SPAWN_SETPGROUP,
         false => PosixSpawnFlags::from_bits_retain(libc::POSIX_SPAWN_SETSID as _),
     })?;
-    Ok(posix_spawn(PROGRAM, &actions, &attributes, arguments, environment)?)
+    Ok(posix_spawn(program, &actions, &attributes, arguments, environment)?)
 }

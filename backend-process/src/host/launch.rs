@@ -8,14 +8,15 @@ use std::{io, thread};
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::host::Config;
-use sandgate_core::os::process::is_privileged_start;
 use sandgate_core::os::{cpus, image, mapping, threads};
 
 use super::connection::ServerConnection;
 use super::credentials::Credentials;
-use super::exec::{execute_server, open_own_library};
+use super::exec::execute_server;
 use super::fork::fork_server;
-use super::required_calls;
+use super::preload::Preload;
+use super::{privileges, required_calls};
+use crate::coverage;
 use crate::fork::child::ChildProcess;
 use crate::options::{Options, Origin};
 use crate::protocol::fingerprint;
@@ -55,10 +56,14 @@ impl ServerHandle {
         } else {
             (LOAD_TIMEOUT, "reach the fork server, which may have failed to load a library")
         };
+        let counts = coverage::file_for_server().map_err(failed("share the coverage counters"))?;
         loop {
             let mut server = cpus::unpinned(|| Self::start(config, options))?;
-            let error = match server.connection.request(&server_config(config, options), &[], limit)
-            {
+            let error = match server.connection.request(
+                &server_config(config, options),
+                counts.as_slice(),
+                limit,
+            ) {
                 Ok((HandshakeReply::Ok(info), _)) => {
                     server.info = info;
                     return Ok(server);
@@ -95,16 +100,11 @@ impl ServerHandle {
         let (socket, theirs) = pair.map_err(failed("make a socket for the fork server"))?;
         let credentials = Credentials::of_this_thread();
         let id = match options.origin {
-            Origin::Fresh if is_privileged_start() => {
-                return Err(Cause::new(
-                    FaultKind::Unavailable,
-                    "a set-uid program cannot be executed again; use Start::Fork",
-                ));
-            }
             Origin::Fresh => {
-                let library = image::is_library().then(open_own_library).transpose();
+                let could_gain = privileges::could_be_gained()?;
+                let library = image::is_library().then(Preload::own_library).transpose();
                 let library = library.map_err(failed("open the library that holds sandgate"))?;
-                execute_server(config, &credentials, theirs.into(), library).map_err(failed(
+                execute_server(config, &credentials, could_gain, theirs.into(), library).map_err(failed(
                     "execute the program again; allow execve and mount /proc, or use Start::Fork",
                 ))?
             }

@@ -2,6 +2,8 @@
 
 mod required_calls;
 mod credentials;
+mod privileges;
+mod preload;
 mod connection;
 mod session;
 mod exec;

@@ -3,6 +3,7 @@
 
 use sandgate_core::fault::Outcome;
 use sandgate_core::host::required_calls::{self, Calls};
+use sandgate_core::os::checkers::is_under_valgrind;
 use sandgate_core::os::seccomp;
 use sandgate_core::system_calls;
 
@@ -21,7 +22,8 @@ const TO_EXECUTE: Calls = system_calls!(SYS_execve);
 /// Whether the server and the host may try to use pidfds.
 pub fn may_try_pidfds() -> bool {
     let fatal = seccomp::fatal_among([libc::SYS_pidfd_open, libc::SYS_pidfd_send_signal]);
-    fatal.is_ok_and(|fatal| fatal.is_empty())
+    // Valgrind warns of each call that it does not know.
+    fatal.is_ok_and(|fatal| fatal.is_empty()) && !is_under_valgrind()
 }
 
 /// Fails if the backend cannot run.

@@ -6,7 +6,9 @@ use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 
 use sandgate_core::guest::entry::Startup;
-use sandgate_core::os::process::{become_guest_image, exit_now, is_privileged_start};
+use sandgate_core::os::process::{
+    become_guest_image, exit_now, is_privileged_start, is_set_id_start,
+};
 
 use super::{handshake, stdio};
 use crate::protocol::server::SERVER_SOCKET_VARIABLE;
@@ -18,10 +20,10 @@ use crate::sys::descriptor;
 /// Call it only from the `.init_array` hook that `startup` describes.
 pub unsafe fn enter_if_server(startup: Startup) {
     let Some(number) = inherited_socket() else { return };
-    // The variable comes from whoever started the program, so it must not steer a privileged one.
-    // Nor may `main` run twice, as it would if a host that has dropped its rights got them back
-    // here.
-    if is_privileged_start() {
+    // The variable comes from whoever started the program, so it must not steer one that has more
+    // rights than they have. Nor may `main` run twice, as it would if a host that has dropped its
+    // rights got them back here.
+    if may_have_gained_rights() {
         exit_now(1)
     }
     // A constructor's own descriptors are close-on-exec, as a rule; inherited ones cannot be.
@@ -42,6 +44,15 @@ pub unsafe fn enter_if_server(startup: Startup) {
         stdio::fill_stdio();
         handshake::run_server(socket, || closed.map(|()| startup.run_remaining_constructors()))
     }
+}
+
+/// The kernel calls a start privileged for a file's capabilities even if it has granted none. Under
+/// `no_new_privs` it grants none that the caller lacked, but SELinux may still change the domain.
+fn may_have_gained_rights() -> bool {
+    let domain = |when| std::fs::read(format!("/proc/self/attr/{when}")).ok();
+    let is_in_new_domain = || domain("prev").is_some_and(|old| Some(old) != domain("current"));
+    is_privileged_start()
+        && (is_set_id_start() || rustix::thread::no_new_privs() != Ok(true) || is_in_new_domain())
 }
 
 /// The number in the marker variable, if a socket is open there.

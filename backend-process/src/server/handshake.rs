@@ -1,7 +1,7 @@
 //! Takes the host's first message, prepares the server by it, and answers.
 
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::parent_id;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,6 +10,7 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use sandgate_core::fault::loaded_code;
 use sandgate_core::guest;
+use sandgate_core::os::checkers::is_under_valgrind;
 use sandgate_core::os::process::{exit_now, umask};
 use sandgate_core::os::seccomp;
 use sandgate_core::policy::files::OPTIONAL_CALLS;
@@ -21,6 +22,7 @@ use super::requests::{ForkServer, Prepared};
 use super::workers::WorkerTable;
 use super::{lockdown, signals, stdio};
 use crate::broker::BrokerConfig;
+use crate::coverage;
 use crate::protocol::fingerprint;
 use crate::protocol::server::{HandshakeReply, ServerConfig, ServerInfo};
 use crate::sys::c_library;
@@ -37,8 +39,8 @@ const OWN_FRAMES: usize = 64 << 10;
 pub fn run_server(socket: UnixStream, construct: impl FnOnce() -> io::Result<()>) -> ! {
     // A panic must not unwind into a copy of the host's frames.
     let _ = catch_unwind(AssertUnwindSafe(|| -> io::Result<()> {
-        let (config, _): (ServerConfig, _) = framing::receive(&socket)?;
-        match prepare(config, &socket, construct) {
+        let (config, counts): (ServerConfig, _) = framing::receive(&socket)?;
+        match prepare(config, counts, &socket, construct) {
             Ok((info, prepared)) => {
                 framing::send(&socket, &HandshakeReply::Ok(info), &[])?;
                 ForkServer { workers: WorkerTable::default(), socket, prepared }.serve_requests()
@@ -51,6 +53,7 @@ pub fn run_server(socket: UnixStream, construct: impl FnOnce() -> io::Result<()>
 
 fn prepare(
     mut config: ServerConfig,
+    counts: Vec<OwnedFd>,
     socket: &UnixStream,
     construct: impl FnOnce() -> io::Result<()>,
 ) -> Result<(ServerInfo, Prepared), String> {
@@ -59,6 +62,13 @@ fn prepare(
             "the program or library on disk is not the build that is running; restart the program"
                 .into(),
         );
+    }
+    if is_under_valgrind() {
+        return Err("Valgrind has followed the fork server, and a worker's filter cannot hold it; run it with --trace-children=no, or use the none backend".into());
+    }
+    for file in counts {
+        coverage::share_with_workers(file.as_fd())
+            .map_err(|error| format!("cannot share the coverage counters: {error}"))?;
     }
     // Until the server's loop watches the host, the kernel does. That also covers a slow
     // constructor.

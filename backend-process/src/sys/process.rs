@@ -52,11 +52,11 @@ pub unsafe fn raw_fork(exit_signal: Option<Signal>) -> Result<ForkResult, Errno>
     })
 }
 
-/// Executes `program` in a child with a session of its own, and with `user` and `group` as its
-/// real, effective and saved ids. It gets each of `passed` at the number beside it. A child that
-/// fails exits with the errno.
-pub fn spawn_as(
-    (user, group): (Uid, Gid),
+/// Executes `program` in a child with a session of its own, with `no_new_privs`, and with any
+/// `identity` as its real, effective and saved ids. It gets each of `passed` at the number beside it.
+/// A child that fails exits with the errno.
+pub fn spawn_without_gain(
+    identity: Option<(Uid, Gid)>,
     program: &CStr,
     arguments: &[CString],
     environment: &[CString],
@@ -77,8 +77,11 @@ pub fn spawn_as(
                 )?;
             }
             syscall::plain(libc::SYS_setsid, [])?;
-            syscall::plain(libc::SYS_setresgid, [group.as_raw() as usize; 3])?;
-            syscall::plain(libc::SYS_setresuid, [user.as_raw() as usize; 3])?;
+            if let Some((user, group)) = identity {
+                syscall::plain(libc::SYS_setresgid, [group.as_raw() as usize; 3])?;
+                syscall::plain(libc::SYS_setresuid, [user.as_raw() as usize; 3])?;
+            }
+            syscall::plain(libc::SYS_prctl, [libc::PR_SET_NO_NEW_PRIVS as usize, 1])?;
             let lists = [arguments.as_ptr() as usize, environment.as_ptr() as usize];
             syscall::plain(libc::SYS_execve, [program.as_ptr() as usize, lists[0], lists[1]])
         };

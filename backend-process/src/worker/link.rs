@@ -8,12 +8,14 @@ use std::time::Instant;
 
 use nix::sys::socket::MsgFlags;
 use sandgate_core::guest::{self, HostLink, SharedExchange};
+use sandgate_core::os::coverage;
 use sandgate_core::os::mapping::{Mapping, page_size};
 use sandgate_core::protocol::{Mailbox, ToGuest, ToHost};
 
 use super::hidden::Hidden;
 use super::state::WORKER;
 use super::{descriptors, output, template};
+use crate::coverage::hand_in;
 use crate::sys;
 use crate::transport::ipc::IpcChannel;
 use crate::transport::turn;
@@ -29,17 +31,27 @@ thread_local! {
 
 pub(super) fn serve_calls() -> ! {
     let mailbox = MAILBOX.get().expect("the mailbox is mapped first");
+    // What it has inherited was counted elsewhere.
+    coverage::clear();
     // SAFETY: the mailbox came from the host, through a server that has checked that both run the
     // same image.
-    unsafe { guest::run_call_loop::<WorkerLink>(mailbox) }
+    unsafe {
+        match coverage::is_on() {
+            true => guest::run_call_loop::<WorkerLink<true>>(mailbox),
+            false => guest::run_call_loop::<WorkerLink<false>>(mailbox),
+        }
+    }
 }
 
-struct WorkerLink;
+struct WorkerLink<const IS_INSTRUMENTED: bool>;
 
-impl HostLink for WorkerLink {
+impl<const IS_INSTRUMENTED: bool> HostLink for WorkerLink<IS_INSTRUMENTED> {
     #[inline]
     fn exchange(mailbox: &Mailbox) {
         output::flush_copies();
+        if IS_INSTRUMENTED {
+            hand_in();
+        }
         loop {
             match CHANNEL.get() {
                 Some(channel) => exchange_through(channel, mailbox).unwrap_or_else(|| Self::quit()),
@@ -61,6 +73,7 @@ impl HostLink for WorkerLink {
                     // SAFETY: the host asks for this between calls.
                     unsafe { mailbox.narrow() };
                     template::serve_forks(MAILBOX.get().expect("the mailbox is mapped first"));
+                    coverage::clear();
                     continue;
                 }
                 _ => return,

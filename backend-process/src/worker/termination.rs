@@ -9,6 +9,7 @@ use sandgate_core::os::process::thread_id;
 
 use super::output;
 use super::state::WorkerGlobals;
+use crate::coverage;
 use crate::sys::process::exit_worker;
 use crate::sys::signals::{self, RESERVED};
 use crate::transport::turn;
@@ -29,6 +30,7 @@ pub fn terminate(worker: &WorkerGlobals, termination: Termination) -> ! {
         Ok(_) => {
             output::flush_copies_at_the_end(worker);
             worker.status.record(termination);
+            coverage::hand_in();
             if worker.crash_log.frames().next().is_none() {
                 backtrace::record(true);
             }

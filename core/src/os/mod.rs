@@ -27,6 +27,10 @@ pub mod bulk_copy;
 #[allow(unsafe_code)] // keeps a value behind an atomic pointer
 pub mod fork;
 pub mod maps;
+#[allow(unsafe_code)] // looks for weak symbols
+pub mod checkers;
+#[allow(unsafe_code)] // reads a section that LLVM makes
+pub mod coverage;
 #[allow(unsafe_code)] // reads the loader's tables
 pub mod image;
 pub mod stdio;

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use super::mapping::Mapping;
+use super::mapping::{Mapping, page_size};
 use super::process::kernel_version;
 use super::signals::replace_mask;
 use super::syscall;
@@ -19,6 +19,15 @@ use super::syscall;
 pub unsafe fn in_child(work: &dyn Fn() -> c_int) -> io::Result<ExitStatus> {
     // SAFETY: passed on to the caller.
     unsafe { in_child_sharing(0, work) }
+}
+
+/// Whether this thread may make memory executable that has not been so before.
+pub fn may_make_code() -> io::Result<bool> {
+    let page = Mapping::private(page_size())?;
+    let args = [page.start() as usize, page.size(), (libc::PROT_READ | libc::PROT_EXEC) as usize];
+    // SAFETY: the child makes one raw system call, on a page that nothing uses.
+    let status = unsafe { in_child(&|| syscall::plain(libc::SYS_mprotect, args).is_err().into()) };
+    Ok(status?.success())
 }
 
 /// [`in_child`], with a child that also shares what these `CLONE_*` flags name.

@@ -46,6 +46,19 @@ pub fn is_privileged_start() -> bool {
     auxiliary(libc::AT_SECURE) != 0
 }
 
+/// Whether the program was started with another effective user or group than its real one.
+pub fn is_set_id_start() -> bool {
+    auxiliary(libc::AT_UID) != auxiliary(libc::AT_EUID)
+        || auxiliary(libc::AT_GID) != auxiliary(libc::AT_EGID)
+}
+
+/// Whether this thread is not root's, and yet may use capabilities. A filter may kill for `capget`,
+/// so this asks `/proc`.
+pub fn is_user_with_capabilities() -> bool {
+    let is_empty = |set: String| set.bytes().all(|digit| digit == b'0');
+    !nix::unistd::geteuid().is_root() && !status_field("CapPrm:").is_some_and(is_empty)
+}
+
 /// The kernel's id of the calling thread. It cannot fail, so `errno` stays.
 pub fn thread_id() -> i32 {
     nix::unistd::gettid().as_raw()
@@ -90,13 +103,25 @@ pub(super) fn thread_status() -> io::Result<Vec<u8>> {
     Ok(status)
 }
 
+fn status_field(name: &str) -> Option<String> {
+    let status = thread_status().ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| Some(line.strip_prefix(name)?.trim().to_owned()))
+}
+
+/// How many more bytes of addresses `RLIMIT_AS` lets this process map.
+pub fn address_space_left() -> usize {
+    let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::As).current else {
+        return usize::MAX;
+    };
+    let used = status_field("VmSize:").and_then(|size| size.strip_suffix(" kB")?.parse().ok());
+    (limit as usize).saturating_sub(used.unwrap_or(0usize) << 10)
+}
+
 /// This thread's umask, or the strictest that is of any use if `/proc` does not tell. The system
 /// call could read it only by changing it for a moment.
 pub fn umask() -> u32 {
-    let status = thread_status().unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let field = status.lines().find_map(|line| line.strip_prefix("Umask:"));
-    field.and_then(|digits| u32::from_str_radix(digits.trim(), 8).ok()).unwrap_or(0o077)
+    status_field("Umask:").and_then(|digits| u32::from_str_radix(&digits, 8).ok()).unwrap_or(0o077)
 }
 
 /// In a guest: a `write` whose descriptor has an upper half, for its backend to see.

@@ -9,6 +9,7 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use super::checkers::is_under_valgrind;
 use super::mapping::SharedAtomics;
 use super::probe;
 use super::process::thread_status;
@@ -31,7 +32,8 @@ pub fn install(filter: &[libc::sock_filter]) -> Result<(), Errno> {
 /// Those of `calls` for which this thread would be killed, if their arguments were zero.
 pub fn fatal_among(calls: impl IntoIterator<Item = i64>) -> io::Result<Vec<i64>> {
     let mut fatal = Vec::new();
-    if !may_be_filtered() {
+    // Valgrind makes calls of its own in the child, and could not go on behind the second filter.
+    if !may_be_filtered() || is_under_valgrind() {
         return Ok(fatal);
     }
     // The child needs `exit` to end.

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use sandgate_core::fault::{Cause, FaultKind};
 use sandgate_core::guest::entry::Startup;
 use sandgate_core::guest::{self, Guest, HostLink, SharedExchange};
+use sandgate_core::os::coverage;
 use sandgate_core::os::mapping::Mapping;
 use sandgate_core::os::process::auxiliary;
 use sandgate_core::protocol::Mailbox;
@@ -121,6 +122,7 @@ pub unsafe fn enter_if_guest(startup: Startup) {
     LEAVE.store(boot.leave, Relaxed);
     HOST_RIGHTS.store(boot.host_rights as u32, Relaxed);
     guest::prepare();
+    coverage::leave_profile_to_host();
     // SAFETY: this function never returns from here. The host mapped the mailbox for the guest's
     // whole life, and it is leaked, so never unmapped.
     let view = unsafe {

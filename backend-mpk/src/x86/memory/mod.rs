@@ -92,7 +92,7 @@ pub struct AddressSpace {
 
 impl AddressSpace {
     pub fn new(sandbox: &Arc<MpkSandbox>) -> Outcome<Self> {
-        let arena = Arena::reserve(sandbox.machine.dispatch_boundary)?;
+        let arena = Arena::reserve(sandbox.machine.dispatch_boundary, &sandbox.arena_claim)?;
         let start = arena.range().start;
         let [stack, area, heap] = random()?.map(|word| word % GIB / PAGE * PAGE);
         let heap_start = start + 245 * GIB + heap;

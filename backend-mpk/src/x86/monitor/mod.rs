@@ -57,6 +57,7 @@ pub use self::stand_in::start_stand_in;
 use super::audit;
 use super::domain::{Domain, OpenFile};
 use super::gate::GuestContext;
+use super::sys::capabilities::Suspended;
 use super::thread::ThreadBlock;
 
 /// One system call in progress.
@@ -110,6 +111,10 @@ impl<'a> Monitor<'a> {
         {
             return Ok(answer?);
         }
+        let _suspended = match self.domain.sandbox.suspends_capabilities {
+            true => Some(Suspended::new()?),
+            false => None,
+        };
         // From here on, an argument that a rule takes for a descriptor is a real one.
         let (as_made, call) = (call, &self.translate(call));
         let (switches, owns) = (self.domain.sandbox.config.policy.switches, numbers::is_own);

@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
-use sandgate_core::fault::Outcome;
+use sandgate_core::fault::{Cause, Outcome};
+use sandgate_core::os::fork::PerProcess;
 use sandgate_core::os::mapping::Mapping;
-use sandgate_core::os::{Errno, syscall};
+use sandgate_core::os::process::address_space_left;
+use sandgate_core::os::{Errno, lock, syscall};
 
 use super::failed;
 use super::process::random;
@@ -14,6 +17,12 @@ use super::process::random;
 pub const SPAN: usize = 256 << 30;
 /// The indices that arenas may have. The lowest are left to programs that want small addresses.
 pub const INDICES: Range<usize> = 4..(1 << 47) / SPAN;
+
+/// How many of the lowest go one to a sandbox. There are no more keys than that, so no sandbox can
+/// keep another from starting.
+const SET_ASIDE: usize = 16;
+/// What a further arena must leave the host of a limit on its address space.
+const HOSTS_ROOM: usize = 64 << 30;
 
 const RESERVED: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 const INACCESSIBLE: usize = libc::PROT_NONE as usize;
@@ -30,31 +39,77 @@ pub fn is_guest_address(address: usize) -> bool {
 /// the host's can land there. The host holds no reference into an arena.
 ///
 /// A method panics if it is given a range outside the arena.
-pub struct Arena(usize);
+pub struct Arena {
+    index: usize,
+    claim: Option<Arc<SetAsideClaim>>,
+}
+
+/// A sandbox's right to one of the arenas that are set aside.
+#[derive(Default)]
+pub struct SetAsideClaim {
+    is_used: AtomicBool,
+}
 
 impl Arena {
     /// Reserves a random one below `dispatch_boundary`.
-    pub fn reserve(dispatch_boundary: usize) -> Outcome<Self> {
-        let failed = failed("reserve 256 GiB of address space for the guest");
-        let (count, [first]) = (dispatch_boundary / SPAN - INDICES.start, random()?);
-        for index in (0..count).map(|step| INDICES.start + (first % count + step) % count) {
+    pub fn reserve(dispatch_boundary: usize, claim: &Arc<SetAsideClaim>) -> Outcome<Self> {
+        const STEP: &str = "reserve 256 GiB of address space for the guest";
+        static RESERVING: PerProcess<Mutex<()>> = PerProcess::new();
+        let _alone = lock(RESERVING.get());
+        let is_first = !TAKEN.iter().any(|taken| taken.load(SeqCst));
+        let found = match is_first || address_space_left() >= SPAN + HOSTS_ROOM {
+            true => Self::common_or_set_aside(dispatch_boundary / SPAN, claim, random::<1>()?[0]),
+            false => Err(libc::ENOMEM),
+        };
+        let why = match found {
+            Ok(arena) => return Ok(arena),
+            Err(libc::EEXIST) => "every such range is in use",
+            Err(libc::ENOMEM) => "the host's limits leave no room for it",
+            Err(errno) => return Err(failed(STEP)(errno)),
+        };
+        let text = format!("{why}; keep fewer mpk guests at once, or use the process backend");
+        Err(Box::new(Cause { lacks_room: true, ..*Cause::unavailable(STEP, text) }))
+    }
+
+    fn common_or_set_aside(
+        end: usize,
+        claim: &Arc<SetAsideClaim>,
+        random: usize,
+    ) -> Result<Self, Errno> {
+        let first_common = end.min(INDICES.start + SET_ASIDE);
+        match Self::among(first_common..end, random) {
+            Err(libc::EEXIST) if !claim.is_used.load(SeqCst) => {
+                let mut arena = Self::among(INDICES.start..first_common, random)?;
+                claim.is_used.store(true, SeqCst);
+                arena.claim = Some(Arc::clone(claim));
+                Ok(arena)
+            }
+            found => found,
+        }
+    }
+
+    /// Fails with `EEXIST` if none of `indices` is free.
+    fn among(indices: Range<usize>, random: usize) -> Result<Self, Errno> {
+        let count = indices.len();
+        let order = (0..count).map(|step| indices.start + (random % count + step) % count);
+        for index in order.filter(|index| !TAKEN[*index].load(SeqCst)) {
             let flags = (RESERVED | libc::MAP_FIXED_NOREPLACE) as usize;
             let args = [index * SPAN, SPAN, INACCESSIBLE, flags, NO_FILE, 0];
             // SAFETY: the flag makes the call fail rather than replace anything.
             match unsafe { syscall::plain(libc::SYS_mmap, args) } {
                 Ok(_) => {
                     TAKEN[index].store(true, SeqCst);
-                    return Ok(Self(index));
+                    return Ok(Self { index, claim: None });
                 }
                 Err(libc::EEXIST) => {}
-                Err(errno) => return Err(failed(errno)),
+                Err(errno) => return Err(errno),
             }
         }
-        Err(failed(libc::ENOMEM))
+        Err(libc::EEXIST)
     }
 
     pub fn range(&self) -> Range<usize> {
-        self.0 * SPAN..(self.0 + 1) * SPAN
+        self.index * SPAN..(self.index + 1) * SPAN
     }
 
     /// Replaces what is at `range` with inaccessible zeros.
@@ -159,7 +214,8 @@ impl Arena {
 
 impl Drop for Arena {
     fn drop(&mut self) {
-        unmap(self.0);
+        unmap(self.index);
+        self.claim.as_ref().inspect(|claim| claim.is_used.store(false, SeqCst));
     }
 }
 

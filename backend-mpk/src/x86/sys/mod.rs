@@ -23,6 +23,7 @@ pub mod locks;
 #[allow(unsafe_code)] // raw calls that wait
 pub mod wait;
 pub mod flag;
+pub mod capabilities;
 
 use std::io;
 

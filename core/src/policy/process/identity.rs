@@ -2,8 +2,8 @@
 
 use super::state::{Hint, NAME_SIZE, hint, set_hint};
 use super::{GuestProcess, Request};
-use crate::os::Errno;
 use crate::os::attributes::{self, IdKind};
+use crate::os::{Errno, coverage};
 
 /// An id that asks for no change.
 const KEPT: u32 = u32::MAX;
@@ -93,6 +93,8 @@ impl<G: GuestProcess> Request<'_, G> {
             libc::PR_SET_NO_NEW_PRIVS if argument == 1 => Ok(0),
             libc::PR_GET_DUMPABLE | libc::PR_GET_KEEPCAPS | libc::PR_GET_SECUREBITS => Ok(0),
             libc::PR_GET_SECCOMP => Ok(libc::SECCOMP_MODE_FILTER as usize),
+            // As a guest exits, LLVM's runtime would try to turn `SIGKILL` off, which is denied.
+            libc::PR_GET_PDEATHSIG if coverage::is_on() => self.answer(argument, &[0; 4]),
             libc::PR_GET_PDEATHSIG => self.answer(argument, &libc::SIGKILL.to_ne_bytes()),
             libc::PR_CAPBSET_READ if argument <= LAST_CAPABILITY => Ok(0),
             _ => Err(libc::EINVAL),
