@@ -14,5 +14,5 @@ plugin.exercise()
 # The thread that enforces timeouts still runs the library's code.
 _ctypes.dlclose(plugin._handle)
 with open("/proc/self/maps") as maps:
-    assert sys.argv[1] in maps.read()
+    assert os.path.realpath(sys.argv[1]) in maps.read()
 print("passed")

@@ -1,0 +1,10 @@
+#include <stdlib.h>
+
+/* Writes at `index` of 16 bytes. Just past them, only a sanitizer notices. */
+int write_at(size_t index) {
+    volatile char *bytes = malloc(16);
+    bytes[index] = 7;
+    int written = bytes[index];
+    free((void *)bytes);
+    return written;
+}
