@@ -59,6 +59,7 @@ crates! {
     core: "core",
     backend_mpk: "backend-mpk",
     backend_process: "backend-process",
+    c_api: "c-api",
     macros: "macros",
     serde_fast: "serde-fast",
     compat_globals: "compat/globals",

@@ -2,6 +2,7 @@
 
 pub mod bodies;
 pub mod fresh;
+pub mod from_c;
 pub mod limited;
 pub mod streams;
 

@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use crate::floors::{self, Cpus, Floor, GATE};
-use crate::guests::{self, DIRECT, Route, limited};
+use crate::guests::{self, DIRECT, Route, from_c, limited};
 use crate::helper::{Helper, Request};
 use crate::measure::{Contender, time_loop};
 use crate::peers::{Answer, Peers, Work};
@@ -33,6 +33,7 @@ pub fn run(run: &mut Run) {
     };
     let mut callers = guests::contenders(|name, guest| calling_empty(name, guest.empty));
     callers.extend(limited::available().map(|guest| calling_empty(guest.name, guest.empty)));
+    callers.extend(from_c::routes().map(from_c::calling_empty));
     let empty =
         race("empty", calling_empty(DIRECT, || ()), callers, |_| Work::Empty, Answer::Nothing);
     let increment = race(
@@ -58,6 +59,11 @@ pub fn run(run: &mut Run) {
     }
     for name in [PROCESS, limited::PROCESS.name] {
         run.target(&format!("{name}, empty call ÷ {SPIN}"), empty.ratio(name, SPIN), AtMost(2.5));
+    }
+    for route in from_c::routes() {
+        let (from_c, from_rust) = (from_c::name(route), route.name());
+        let ratio = format!("{from_c}, empty call ÷ from Rust");
+        run.target(&ratio, empty.ratio(&from_c, from_rust), AtMost(1.2));
     }
     run.target("pipe floor ÷ process, empty call", empty.ratio(PIPE, PROCESS), AtLeast(10.0));
     let rows = vec![

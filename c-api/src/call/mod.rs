@@ -1,0 +1,136 @@
+//! Calls of C functions.
+//!
+//! ```text
+//! request: for each argument, from a multiple of 16: | kind | number, or size and bytes |
+//! reply:   | the request, as far as its last output | result | for each argument that has one: |
+//!          | `used`, or a size and bytes, or whether a descriptor has come |
+//! ```
+
+mod outermost;
+mod caller;
+mod callee;
+mod kept;
+
+use std::ffi::c_int;
+
+use sandgate::__private::by_address;
+
+use self::callee::CFunction;
+use self::caller::{ArgList, checked};
+use self::kept::KeptArg;
+use crate::arg::{sandgate_arg, sandgate_function};
+use crate::boundary::{enter, in_host, null};
+use crate::handles::sandgate_sandbox;
+use crate::place::Place;
+use crate::sandbox::on_sandbox;
+use crate::status::*;
+
+/// That of `max_align_t`.
+const ALIGN: usize = 16;
+/// In place of an allocated output's size: the function has set no `data`.
+const NO_BLOCK: usize = usize::MAX;
+
+/// Runs `function` on `args` in a guest of the sandbox, and puts what it returns in `result`.
+///
+/// `result` may be null, and so may `args` if `count` is 0. The caller keeps `args`. Outputs come
+/// back whatever the function returns, but only with `SANDGATE_OK`: a failure writes none of them.
+/// After a fault the next call gets a fresh guest.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sandgate_call(
+    sandbox: *const sandgate_sandbox,
+    function: sandgate_function,
+    args: *mut sandgate_arg,
+    count: usize,
+    result: *mut c_int,
+) -> sandgate_status {
+    in_host("sandgate_call", || {
+        // SAFETY: C passes what the header says.
+        unsafe {
+            let mut list = ArgList::new(args, count)?;
+            let (sandbox, address) = (Place::sandbox(sandbox)?, address_of(function)?);
+            let capabilities = list.gather()?;
+            let call = by_address::call::<CFunction, _>(sandbox, address, capabilities, &mut list);
+            deliver(call?, result)
+        }
+    })
+}
+
+/// In a guest: like `sandgate_call`, in the sandbox that `sandgate_config_allow_call` gave for `function`.
+///
+/// A fault there leaves this guest as it is. It works on the thread that runs the guest's own
+/// function, and passes on only those shared buffers that are among that function's arguments.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sandgate_call_nested(
+    function: sandgate_function,
+    args: *mut sandgate_arg,
+    count: usize,
+    result: *mut c_int,
+) -> sandgate_status {
+    enter("sandgate_call_nested", || {
+        // SAFETY: C passes what the header says. The host allows only a `sandgate_function`.
+        unsafe {
+            let mut list = ArgList::new(args, count)?;
+            if !sandgate::in_guest() {
+                return Err(Failure::invalid("this is no guest; the host uses sandgate_call"));
+            }
+            let (address, capabilities) = (address_of(function)?, list.gather()?);
+            deliver(
+                by_address::call_nested::<CFunction, _>(address, capabilities, &mut list)?,
+                result,
+            )
+        }
+    })
+}
+
+/// Runs `function` in every guest now, and again in each fresh one before its first call.
+///
+/// It takes only numbers and inputs, which are copied. The function must return 0: anything else
+/// is `SANDGATE_FAULT_ABORT`. If it fails now, it is not kept.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sandgate_setup(
+    sandbox: *const sandgate_sandbox,
+    function: sandgate_function,
+    args: *const sandgate_arg,
+    count: usize,
+) -> sandgate_status {
+    on_sandbox("sandgate_setup", sandbox, |sandbox| {
+        // SAFETY: C passes what the header says.
+        let args = unsafe { KeptArg::copy_all(checked(args, count)?) }?;
+        Ok(by_address::setup(sandbox, address_of(function)?, kept::run, args)?)
+    })
+}
+
+/// Runs `function` once, in a guest of its own. Every later guest starts from the state that it left.
+///
+/// Its arguments and result are as for `sandgate_setup`. The timeout does not apply. If it works, the
+/// guests that exist are discarded; if not, nothing changes. It must leave no thread, pipe or socket,
+/// and it runs again whenever its state is not at hand.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sandgate_snapshot(
+    sandbox: *const sandgate_sandbox,
+    function: sandgate_function,
+    args: *const sandgate_arg,
+    count: usize,
+) -> sandgate_status {
+    on_sandbox("sandgate_snapshot", sandbox, |sandbox| {
+        // SAFETY: C passes what the header says.
+        let args = unsafe { KeptArg::copy_all(checked(args, count)?) }?;
+        Ok(by_address::snapshot(sandbox, address_of(function)?, kept::run, args)?)
+    })
+}
+
+#[inline(always)]
+fn address_of(function: sandgate_function) -> Outcome<usize> {
+    function.map(|function| function as usize).ok_or_else(|| null("function"))
+}
+
+/// # Safety
+/// `place` must be null or writable.
+#[inline(always)]
+unsafe fn deliver(result: c_int, place: *mut c_int) -> Outcome {
+    if !place.is_null() {
+        // SAFETY: the caller vouches for it.
+        unsafe { place.write(result) };
+    }
+    Ok(())
+}
