@@ -20,6 +20,7 @@ use super::runtime::SideRoom;
 use super::{Function, Lease, Runtime};
 use crate::backends::{ActiveBackend, RunningGuest};
 use crate::pool::{SlotChoice, Ticket, Watch};
+use crate::settings::Backend;
 use crate::values::codec::Configured;
 use crate::values::{Receiver, ReturnValue, ViaSerde};
 
@@ -96,6 +97,8 @@ impl KeptState {
     /// Has a guest serve a call, since the function's fork handlers have not run yet.
     fn tried_in(self, workshop: &mut Lease) -> Outcome<Self> {
         let (guest, template) = match self {
+            // A guest of `none` forks nothing, and could not be rewound after the call.
+            Self::Guest(ref guest) if guest.backend.kind != Backend::Mpk => return Ok(self),
             Self::Guest(guest) => (*guest, None),
             Self::Template(shared) => {
                 (shared.spawn(workshop.owner())?.ok_or_else(lost_at_once)?, Some(shared))

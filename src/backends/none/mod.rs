@@ -78,7 +78,8 @@ impl Instance for GuestThread {
         false
     }
 
-    /// The statics are the host's, so there is nothing to copy.
+    /// The statics are the host's, so there is nothing to copy. The function runs again in each later
+    /// guest, which so has its thread-local state too.
     fn keep_state(&mut self, _: &Mailbox) -> Outcome<Option<Box<dyn Template>>> {
         Ok(None)
     }
