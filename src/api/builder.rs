@@ -90,6 +90,7 @@ impl SandboxBuilder {
 
     /// Lets guests call each function, by its offset, in the sandbox beside it.
     #[cfg(target_os = "linux")]
+    #[cfg(has_backends)]
     pub(crate) fn allow_calls_at(mut self, functions: &[(usize, &Sandbox)]) -> Self {
         let identified = |&(offset, callee): &(usize, &Sandbox)| (offset, callee.identity());
         self.0.settings.callable = functions.iter().map(identified).collect();

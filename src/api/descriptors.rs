@@ -5,11 +5,11 @@
 
 use std::fs::File;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use sandgate_core::fault::Outcome;
 use sandgate_core::guest::{Guest, in_guest};
 use sandgate_core::host::close_without_hanging;
+use sandgate_core::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use sandgate_core::os::opening::{FileId, file_at};
 use sandgate_core::protocol::cursor::invalid;
 use sandgate_core::protocol::{ToGuest, ToHost};

@@ -1,16 +1,14 @@
 //! A directory that a guest may use for one call.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sandgate_core::fault::Outcome;
+use sandgate_core::os::files::{open_to_lend, path_of_directory};
 use sandgate_core::os::process::is_guest_image;
-use sandgate_core::os::stdio::ReservedStdio;
 use sandgate_core::policy::files::lent_dir_path;
-use serde_fast::Error;
+use serde_fast::{Error, ErrorKind};
 
 use crate::values::{
     Argument, BuiltIn, Capability, DirLocation, GrantKind, Lender, OpenDir, Receiver, Ref, Sender,
@@ -67,15 +65,8 @@ impl Dir {
     }
 
     fn open(path: &Path, is_writable: bool) -> io::Result<Self> {
-        let _reserved = ReservedStdio::reserve()?;
-        let flags = libc::O_PATH | libc::O_DIRECTORY;
-        let root = File::options().read(true).custom_flags(flags).open(path)?;
-        // There a directory can be another process's, whatever the guest's path for it says.
-        if sandgate_core::os::opening::is_in_proc(&root)? {
-            let text = "a directory of /proc cannot be lent";
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, text));
-        }
-        let location = DirLocation::Opened(OpenDir { root: Arc::new(root.into()), is_writable });
+        let root = Arc::new(open_to_lend(path)?);
+        let location = DirLocation::Opened(OpenDir { root, is_writable });
         Ok(Self { location, path: path.into() })
     }
 }
@@ -101,8 +92,12 @@ impl<C> Argument<C, BuiltIn> for Ref<'_, Dir> {
             lent_dir_path(number).into()
         } else {
             // Under `none` it is one of the host's descriptors.
-            let link = PathBuf::from(format!("/proc/self/fd/{number}"));
-            link.read_link().unwrap_or(link)
+            path_of_directory(number as i32).map_err(|error| {
+                Error::new(
+                    ErrorKind::Unsupported,
+                    format_args!("the none backend cannot find the path of a Dir: {error}"),
+                )
+            })?
         };
         Ok(Dir { location: DirLocation::Lent(number), path })
     }

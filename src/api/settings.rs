@@ -183,7 +183,7 @@ settings!(
     }
 
     /// Bounds each message, both encoded and decoded. The default is 1 GiB, and more than 16 GiB
-    /// counts as 16 GiB.
+    /// counts as 16 GiB. On a 32-bit target both are 32 MiB.
     pub const fn max_message(mut self, bytes: usize) -> Self {
         self.settings.max_message = if bytes < LARGEST_MESSAGE { bytes } else { LARGEST_MESSAGE };
         self

@@ -45,9 +45,10 @@ pub fn is_installed() -> bool {
     BLOCKS.existing().is_some()
 }
 
-/// Keeps the records' own allocations, and a guest's, out of the records.
+/// Keeps the records' own allocations, and a guest's, out of the records. A target without backends
+/// has no audit, and its thread-local variables may allocate.
 fn if_tracked<R>(work: impl FnOnce() -> Option<R>) -> Option<R> {
-    if in_guest() || IS_UNTRACKED.get() { None } else { untracked(work) }
+    if !cfg!(has_backends) || in_guest() || IS_UNTRACKED.get() { None } else { untracked(work) }
 }
 
 fn remember(start: *mut u8, size: usize) -> *mut u8 {

@@ -1,6 +1,7 @@
 //! Audit mode: finds out which host memory a guest's code relies on.
 //!
 //! The `mpk` backend lets each access through and tells this module, which counts it.
+#![cfg_attr(not(has_backends), allow(dead_code, reason = "no guest is observed"))]
 
 #[allow(unsafe_code)] // a global allocator
 mod allocator;
@@ -8,10 +9,9 @@ mod report;
 mod site;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use sandgate_core::fault::{Cause, FaultKind, Location, Outcome};
-use sandgate_core::host::{self, Config};
 use sandgate_core::os::fork::PerProcess;
 use sandgate_core::os::{image, lock};
 
@@ -19,7 +19,7 @@ pub use allocator::TrackingAllocator;
 pub use report::{AuditReport, HostAccess};
 
 use self::site::Stack;
-use crate::settings::{Backend, HostMemory, Settings};
+use crate::settings::{Backend, Settings};
 
 /// What each sandbox's guests have done, by the address of its settings. It outlasts the guests.
 static LOGS: PerProcess<Mutex<HashMap<usize, Log>>> = PerProcess::new();
@@ -80,14 +80,13 @@ pub(crate) fn pin(settings: &Settings, other: Option<&str>) -> Outcome<(Backend,
     Err(Cause::new(FaultKind::Unavailable, text))
 }
 
-pub(crate) fn start(settings: &Settings, config: &Config) -> Outcome<Box<dyn host::Backend>> {
+/// Records the accesses of a guest of the sandbox with these settings.
+pub(crate) fn observer(settings: &Settings) -> impl Fn(Location, usize, bool) + use<> {
     let sandbox = key(settings);
     // This runs in a signal handler, from where no stack can be walked.
-    let observer = move |instruction, address, is_write| {
+    move |instruction, address, is_write| {
         allocator::untracked(|| record(sandbox, instruction, address, is_write));
-    };
-    let host_readable = settings.host_memory == HostMemory::Readable;
-    sandgate_backend_mpk::start_audited(config, host_readable, Arc::new(observer))
+    }
 }
 
 fn record(sandbox: usize, instruction: Location, address: usize, is_write: bool) {

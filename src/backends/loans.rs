@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::host::guest_files::{Fetched, Passed, not_the_guests};
+use sandgate_core::os::fd::{AsFd, BorrowedFd};
 use sandgate_core::os::opening::{Opening, is_told_by_inode, stop_lingering};
 use sandgate_core::policy::files::Leftover;
 
@@ -113,7 +113,7 @@ impl RunningGuest {
         if !is_on_loan {
             self.loans.remember(opening);
             // The guest could have chosen how long the host's `close` takes.
-            if opening.kind == libc::S_IFSOCK {
+            if opening.is_socket() {
                 stop_lingering(fetched.file.as_fd()).map_err(unexaminable)?;
             }
         }

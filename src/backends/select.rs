@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
-use sandgate_backend_process::{Options, Origin};
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::guest::in_guest;
 use sandgate_core::host::{self, Config, NewGuest, RefusalLog};
-use sandgate_core::os::{image, mapping};
-use sandgate_core::policy::{Policy, environment};
+use sandgate_core::os::mapping;
+use sandgate_core::policy::Policy;
 use sandgate_core::protocol::{CallFlags, GuestConfig};
 
+use super::platform;
 use crate::settings::environment::{codec_flag, default_codec, unavailable, unknown, variable};
-use crate::settings::{
-    Backend, HostMemory, LARGEST_STACK, SMALLEST_STACK, Settings, Start, Threat, Transport,
-};
+use crate::settings::{Backend, LARGEST_STACK, SMALLEST_STACK, Settings, Start, Threat};
 
 /// A backend that has started.
 pub struct ActiveBackend {
@@ -30,7 +28,7 @@ pub struct ActiveBackend {
 pub type Spawn = fn(&dyn host::Backend) -> Outcome<NewGuest>;
 
 pub fn config(settings: &Settings, identity: u64, refusals: &Arc<RefusalLog>) -> Outcome<Config> {
-    environment::check(&settings.grants)?;
+    settings.grants.check_variables()?;
     if !(SMALLEST_STACK..=LARGEST_STACK).contains(&settings.stack_size) {
         return Err(unavailable(format!(
             "stack_size is {}; it must be from 64 KiB to 2 GiB",
@@ -79,16 +77,25 @@ fn wanted(settings: &Settings) -> Outcome<Option<(Backend, &'static str)>> {
         }
         (_, Some(why)) => Some((Backend::Process, why)),
         (Some(pinned), None) => Some((pinned, "the sandbox pins it")),
-        (None, None) => match variable("SANDGATE_BACKEND").as_deref() {
-            None | Some("auto") => settings
-                .prefers_fork
-                .then_some((Backend::Process, "the sandbox starts as a fork of the host")),
-            Some("mpk") => Some((Backend::Mpk, "SANDGATE_BACKEND names it")),
-            Some("process") => Some((Backend::Process, "SANDGATE_BACKEND names it")),
-            #[cfg(feature = "none")]
-            Some("none") => Some((Backend::None, "SANDGATE_BACKEND names it")),
-            Some(other) => return Err(unknown("SANDGATE_BACKEND", other, "auto, mpk or process")),
-        },
+        (None, None) => named_by_environment(settings)?,
+    })
+}
+
+fn named_by_environment(settings: &Settings) -> Outcome<Option<(Backend, &'static str)>> {
+    const WHY: &str = "SANDGATE_BACKEND names it";
+    let name = variable("SANDGATE_BACKEND");
+    #[cfg(feature = "none")]
+    if name.as_deref() == Some("none") {
+        return Ok(Some((Backend::None, WHY)));
+    }
+    platform::require_backends(None)?;
+    Ok(match name.as_deref() {
+        None | Some("auto") => settings
+            .prefers_fork
+            .then_some((Backend::Process, "the sandbox starts as a fork of the host")),
+        Some("mpk") => Some((Backend::Mpk, WHY)),
+        Some("process") => Some((Backend::Process, WHY)),
+        Some(other) => return Err(unknown("SANDGATE_BACKEND", other, "auto, mpk or process")),
     })
 }
 
@@ -105,33 +112,18 @@ pub fn start(
             "a guest cannot start or manage a sandbox; it may only call #[sandboxed] functions",
         ));
     }
-    keep_hook_linked();
+    platform::prepare();
     let (wanted, codec, config) =
         (wanted(settings)?, codec_flag(settings)?, config(settings, identity, refusals)?);
+    if matches!(wanted, Some((Backend::Mpk | Backend::Process, _))) {
+        platform::require_backends(wanted)?;
+    }
     let attempt = |kind: Backend, reason: String| -> Outcome<(ActiveBackend, NewGuest)> {
         let backend = match kind {
-            #[cfg(feature = "audit")]
-            Backend::Mpk if settings.audit => crate::audit::start(settings, &config)?,
-            Backend::Mpk => {
-                sandgate_backend_mpk::start(&config, settings.host_memory == HostMemory::Readable)?
-            }
+            Backend::Mpk => platform::start_mpk(settings, &config)?,
+            Backend::Process => platform::start_process(settings, &config)?,
             #[cfg(feature = "none")]
             Backend::None => Box::new(super::none::Unprotected(config.clone())),
-            Backend::Process => {
-                let origin = if settings.start == Start::Fork || settings.prefers_fork {
-                    Origin::Fork
-                } else {
-                    Origin::Fresh
-                };
-                sandgate_backend_process::start(
-                    &config,
-                    Options {
-                        origin,
-                        hostile: settings.threat == Threat::HostileCode,
-                        ipc_channel: settings.transport != Transport::Memfd,
-                    },
-                )?
-            }
         };
         let first = spawn(&*backend)?;
         tracing::info!(target: "sandgate", sandbox = &*settings.name, backend = %kind, reason, "sandbox started");
@@ -155,14 +147,5 @@ pub fn start(
             attempt(Backend::Process, format!("mpk cannot run: {first}"))
                 .map_err(|second| unavailable(format!("no backend can run. mpk: {first}. process: {second}")))
         }),
-    }
-}
-
-/// Makes sure that the linker keeps the hook in any program that can start a guest, and that the
-/// loader keeps the library that holds it.
-fn keep_hook_linked() {
-    std::hint::black_box(&crate::guest::hook::HOOK);
-    if image::is_library() {
-        image::keep_loaded();
     }
 }

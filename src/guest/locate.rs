@@ -8,6 +8,7 @@ use sandgate_core::fault::{Cause, FaultKind, Outcome};
 use sandgate_core::guest::{self, Guest};
 use sandgate_core::os::process::is_guest_image;
 use sandgate_core::protocol::{CallFlags, ToGuest, ToHost};
+use serde_fast::Sink;
 
 use super::upcalls::{decode_answer, wrong_answer};
 use crate::settings::{ONE_CALL_FORK, Settings};
@@ -67,12 +68,12 @@ pub fn through_host(place: PlaceKey, function: usize) -> Option<Destination> {
 /// Where the host says that a function runs for which an argument decides that. `hint` tells it
 /// which, and `name` is all that the guest knows of that sandbox.
 #[cold]
-pub fn by_hint(function: usize, hint: usize, name: &str) -> Destination {
+pub fn by_hint(function: usize, hint: u64, name: &str) -> Destination {
     let refused = |cause| {
         Destination::Elsewhere(Callee { name: name.to_owned().into(), codec_flag: Err(cause) })
     };
     let Some(guest) = Guest::current() else { return refused(other_thread()) };
-    if let Err(error) = guest.mailbox.writer(guest.free_offset.get()).word(hint) {
+    if let Err(error) = guest.mailbox.writer(guest.free_offset.get()).write(&hint.to_ne_bytes()) {
         return refused(error.into());
     }
     ask(guest, function, || LocalSandboxGuard::NOTHING).unwrap_or_else(|| {

@@ -1,5 +1,6 @@
 //! What runs in a guest: the code that a call names, and the guest's requests to its host.
 
+#[cfg(has_backends)]
 #[allow(unsafe_code)] // an `.init_array` hook
 pub mod hook;
 mod upcalls;

@@ -1,10 +1,10 @@
 //! A guest's side of a call to another sandbox.
 
-use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use sandgate_core::fault::{self, Cause, Fault, FaultKind, FunctionName, Outcome};
 use sandgate_core::guest::{self, Guest};
+use sandgate_core::os::fd::AsRawFd;
 use sandgate_core::protocol::{CallFlags, Payload, ToGuest, ToHost};
 
 use super::locate::{Callee, other_thread};

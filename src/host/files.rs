@@ -1,10 +1,10 @@
 //! Passes a call's descriptors and directories to its guest, and takes back those that are lent.
 
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use sandgate_core::fault::{Cause, FaultKind, Outcome};
-use sandgate_core::os::opening::{can_connect_by_sending, datagram_family};
+use sandgate_core::os::fd::BorrowedFd;
+use sandgate_core::os::opening::{can_connect_by_sending, datagram_family, is_internet};
 use sandgate_core::policy::Switches;
 
 use super::{Lease, limits};
@@ -17,7 +17,7 @@ use crate::values::{Capabilities, Capability, DirLocation, Grant};
 pub fn check_socket(lease: &mut Lease, file: BorrowedFd<'_>) -> Outcome<()> {
     let has_network = lease.owner().settings.grants.switches.contains(Switches::NETWORK);
     let can_address = has_network || lease.guest().instance.files().can_address_datagrams();
-    if !can_address || examine(file)?.kind != libc::S_IFSOCK {
+    if !can_address || !examine(file)?.is_socket() {
         return Ok(());
     }
     match datagram_family(file).map_err(unexaminable)? {
@@ -27,7 +27,7 @@ pub fn check_socket(lease: &mut Lease, file: BorrowedFd<'_>) -> Outcome<()> {
             Err(Cause::new(FaultKind::Denied, text))
         }
         None => Ok(()),
-        Some(libc::AF_INET | libc::AF_INET6) if has_network => Ok(()),
+        Some(family) if has_network && is_internet(family) => Ok(()),
         Some(_) => {
             let text = "this sandbox could send to any address through a datagram socket, because it \
                         has allow_network or ipc-channel; pass a stream or SOCK_SEQPACKET socket";

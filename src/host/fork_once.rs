@@ -1,6 +1,5 @@
 //! Runs a closure, captures and all, in a throw-away fork. Sandcrust's one-call forms need this.
 
-use sandgate_backend_process::{Options, Origin};
 use sandgate_core::fault::{Cause, Fault, FaultKind, FunctionName, Outcome};
 use sandgate_core::guest::{Entry, in_guest};
 use sandgate_core::host::RefusalLog;
@@ -48,10 +47,7 @@ fn call_in_fork(entry: Entry, caller: &mut impl Caller) -> Outcome<Vec<u8>> {
     let refusals = RefusalLog::new(NAME, explains_refusals());
     let config =
         backends::config(&Settings { grants, ..Settings::new(NAME) }, ONE_CALL_FORK, &refusals)?;
-    let backend = sandgate_backend_process::start(
-        &config,
-        Options { origin: Origin::ForkWithDescriptors, hostile: false, ipc_channel: false },
-    )?;
+    let backend = backends::start_one_call_fork(&config)?;
     let (mailbox, mut instance) = backend.spawn()?;
     post(&mailbox, offset_of(entry as usize)?, CallFlags::empty(), 0, caller)?;
     instance.run(&mailbox)?;

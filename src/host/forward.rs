@@ -3,12 +3,12 @@
 //! The request and the reply pass through as bytes, and that caller validates the reply.
 
 use std::collections::VecDeque;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use sandgate_core::fault::Outcome;
 use sandgate_core::host::HeldFile;
 use sandgate_core::host::guest_files::Fetched;
+use sandgate_core::os::fd::AsFd;
 use sandgate_core::protocol::cursor::{Reader, Writer};
 use sandgate_core::protocol::{Mailbox, Payload};
 

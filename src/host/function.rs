@@ -25,6 +25,7 @@ pub enum Placement {
     /// Its handles, and without any an expression.
     Handles,
     /// Its [`Target`], which the calling guest's settings must list.
+    #[cfg_attr(not(has_backends), allow(dead_code, reason = "only the C API has such calls"))]
     Address,
 }
 

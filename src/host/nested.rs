@@ -127,21 +127,24 @@ impl NestedCalls {
 }
 
 /// The sandbox of a function that a guest asks about. Where an argument decides that, the guest has
-/// put a word at `hint_at`: the sandbox's identity, the number of the handle, or a [`Target`].
+/// put a `u64` at `hint_at`: the sandbox's identity, the number of the handle, or a [`Target`].
 fn find_callee(lease: &mut Lease, listing: &Listing, hint_at: usize) -> Outcome<Option<Callee>> {
     let (owner, guest) = (lease.owner(), lease.guest());
-    let hint =
-        || guest.mailbox.reader(Payload { offset: hint_at, len: size_of::<usize>() })?.word();
+    let hint = || {
+        let mut reader =
+            guest.mailbox.reader(Payload { offset: hint_at, len: size_of::<u64>() })?;
+        serde_fast::Source::read_array(&mut reader).map(u64::from_ne_bytes)
+    };
     let listed = |identity: u64| owner.source.callees().find(|it| it.identity == identity)?.root();
     let mut target = None;
     let runtime = match listing.function.placement {
         Placement::Named => Some((listing.sandbox)().runtime().share()),
-        Placement::Argument => listed(hint()? as u64),
+        Placement::Argument => listed(hint()?),
         Placement::Handles => {
-            guest.imports.get(&hint()?).and_then(|it| Runtime::of(&it.token.home))
+            guest.imports.get(&(hint()? as usize)).and_then(|it| Runtime::of(&it.token.home))
         }
         Placement::Address => {
-            let wanted = target.insert(Target::from(hint()?)).offset;
+            let wanted = target.insert(Target::from(hint()? as usize)).offset;
             let allowed = owner.settings.callable.iter().find(|(offset, _)| *offset == wanted);
             allowed.and_then(|(_, identity)| listed(*identity))
         }

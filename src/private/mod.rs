@@ -1,4 +1,4 @@
-#[cfg(target_os = "linux")]
+#[cfg(has_backends)]
 pub mod by_address;
 mod domains;
 pub mod listed;

@@ -99,15 +99,13 @@ impl Place {
         if let Some(sandbox) = given {
             return match locate::is_inside(sandbox.identity(), &sandbox.settings) {
                 true => Destination::Here(LocalSandboxGuard::NOTHING),
-                false => {
-                    locate::by_hint(function, sandbox.identity() as usize, &sandbox.settings.name)
-                }
+                false => locate::by_hint(function, sandbox.identity(), &sandbox.settings.name),
             };
         }
         match first_handle(capabilities).filter(|_| self.placement == Placement::Handles) {
             Some(HandleLocation::Here(_)) => return Destination::Here(LocalSandboxGuard::NOTHING),
             Some(HandleLocation::Imported(number)) => {
-                return locate::by_hint(function, number, "of a handle");
+                return locate::by_hint(function, number as u64, "of a handle");
             }
             _ => {}
         }

@@ -118,8 +118,10 @@ pub enum OnRefusal {
     Fault,
 }
 
-/// The largest value of `max_message`. An `mpk` guest's arena has room for a mailbox of this.
-pub const LARGEST_MESSAGE: usize = 16 << 30;
+/// The largest value of `max_message`. An `mpk` guest's arena has room for a mailbox of this. A
+/// 32-bit process must have addresses for several, each of four times this size.
+pub const LARGEST_MESSAGE: usize = 1 << if usize::BITS == 64 { 34 } else { 25 };
+const USUAL_MESSAGE: usize = if usize::BITS == 64 { 1 << 30 } else { LARGEST_MESSAGE };
 pub const SMALLEST_STACK: usize = 64 << 10;
 pub const LARGEST_STACK: usize = 2 << 30;
 /// The identity of a one-call fork. The facades' functions are plain calls in it.
@@ -179,7 +181,7 @@ impl Settings {
             forwards_logs: false,
             memory_limit: None,
             stack_size: 8 << 20,
-            max_message: 1 << 30,
+            max_message: USUAL_MESSAGE,
             max_depth: serde_fast::MAX_DEPTH,
             grants: Grants::NONE,
             start: Start::Fresh,

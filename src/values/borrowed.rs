@@ -4,14 +4,13 @@
 //! it may read that. Any bytes are valid numbers, so such a slice needs no decoding.
 
 use std::ffi::{CStr, OsStr};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
 
 use sandgate_core::os::read_once::copy_once;
 use sandgate_core::protocol::CallFlags;
 use sandgate_core::protocol::cursor::invalid;
-use serde_fast::{Error, ErrorKind, Sink, is_primitive};
+use serde_fast::{Error, ErrorKind, Sink, is_primitive, os_str};
 
 use super::codec::CodecFor;
 use super::losses::{self, Visibility};
@@ -261,6 +260,6 @@ macro_rules! by_bytes {
 by_bytes! {
     str: str::as_bytes, |bytes| std::str::from_utf8(bytes).ok();
     CStr: CStr::to_bytes_with_nul, |bytes| CStr::from_bytes_with_nul(bytes).ok();
-    OsStr: OsStr::as_bytes, |bytes| Some(OsStr::from_bytes(bytes));
-    Path: |path| path.as_os_str().as_bytes(), |bytes| Some(Path::new(OsStr::from_bytes(bytes)));
+    OsStr: OsStr::as_encoded_bytes, os_str::from_bytes;
+    Path: |path| path.as_os_str().as_encoded_bytes(), |bytes| os_str::from_bytes(bytes).map(Path::new);
 }

@@ -1,9 +1,8 @@
 //! The arguments that give a guest a right: handles, shared buffers, callbacks, descriptors and
 //! directories.
 
-use std::os::fd::BorrowedFd;
-
 use sandgate_core::fault::Outcome;
+use sandgate_core::os::fd::BorrowedFd;
 use sandgate_core::protocol::cursor::{Reader, Writer, invalid};
 use sandgate_core::protocol::{CallFlags, Mailbox, Payload};
 use serde_fast::Error;

@@ -1,9 +1,9 @@
 //! How a `Dir` names its directory.
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use sandgate_core::fault::{Cause, FaultKind};
+use sandgate_core::os::fd::OwnedFd;
 
 /// Where a `Dir` comes from, which decides what it knows of its directory.
 #[derive(Clone, Debug)]

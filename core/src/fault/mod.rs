@@ -1,5 +1,7 @@
 //! The error that a sandboxed call returns.
 
+mod location;
+#[cfg_attr(not(has_backends), path = "../unsupported/symbols.rs")]
 #[allow(unsafe_code)] // maps program files
 mod symbols;
 mod termination;
@@ -9,7 +11,8 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-pub use self::symbols::{CodeRange, Location, loaded_code};
+pub use self::location::{CodeRange, Location};
+pub use self::symbols::loaded_code;
 pub use self::termination::{Access, Crash, Termination};
 use crate::text::printable;
 

@@ -26,6 +26,7 @@ pub struct Crash {
     pub instruction: usize,
 }
 
+#[cfg(has_backends)]
 impl Crash {
     /// Reads what the kernel passed to a signal handler.
     pub fn new(signal: i32, code: i32, address: usize, context: &libc::mcontext_t) -> Self {

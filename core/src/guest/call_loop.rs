@@ -6,10 +6,10 @@ use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use super::globals::{GLOBALS, GuestGlobals};
-use super::{HostLink, SharedExchange, allocator, logs, output, panic};
+use super::globals::GuestGlobals;
+use super::{HostLink, SharedExchange, output, panic};
 use crate::fault::{Cause, FaultKind, Outcome};
-use crate::os::{image, process};
+use crate::os::image;
 use crate::protocol::frame::Frame;
 use crate::protocol::{Mailbox, Request, ToGuest, ToHost};
 
@@ -93,38 +93,11 @@ impl Guest {
     }
 }
 
-/// Prepares this copy of the program to serve calls. Workers inherit this from their server.
-pub fn prepare() {
-    process::become_guest_image();
-    panic::install_hook();
-    output::prepare();
-    allocator::prepare();
-}
-
-/// Reports ready, then serves calls for ever.
+/// Reports ready, then serves calls on this thread. It returns when the host has gone, or when a
+/// call has failed; the crash log then says why.
 ///
 /// # Safety
 /// Only a host that runs this same image may post calls to `mailbox`: they name code to run.
-pub unsafe fn run_call_loop<L: HostLink>(mailbox: &'static Mailbox) -> ! {
-    let globals = GLOBALS.get_or_init(|| GuestGlobals::new::<L>(mailbox));
-    if let Some(limit) = globals.config.memory_limit {
-        allocator::fit_to(limit);
-    }
-    if globals.config.forwards_logs {
-        logs::install(mailbox.log_interest());
-    }
-    mailbox.fence();
-    mailbox.allow_aborts();
-    // SAFETY: the caller vouches for the mailbox.
-    unsafe { run_call_loop_on_thread::<L>(mailbox) };
-    L::quit()
-}
-
-/// Like [`run_call_loop`], but claims only the calling thread. It returns when the host has
-/// gone, or when a call has failed; the crash log then says why.
-///
-/// # Safety
-/// As for [`run_call_loop`].
 pub unsafe fn run_call_loop_on_thread<L: HostLink>(mailbox: &'static Mailbox) {
     let (log, globals) = (mailbox.crash_log(), GuestGlobals::new::<L>(mailbox));
     mailbox.limit_depth(globals.config.max_depth);

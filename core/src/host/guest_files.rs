@@ -1,9 +1,8 @@
 //! How descriptors and directories get into a guest and out of it.
 
-use std::os::fd::BorrowedFd;
-
 use super::HeldFile;
 use crate::fault::{Cause, FaultKind, Outcome};
+use crate::os::fd::BorrowedFd;
 use crate::os::opening::Opening;
 use crate::policy::files::Leftover;
 use crate::protocol::Mailbox;

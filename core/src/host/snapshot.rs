@@ -47,6 +47,7 @@ pub fn handles_left() -> Box<Cause> {
 
 /// What [`descriptor_left`] calls a descriptor that cannot be opened again, given its `st_mode` and
 /// `st_nlink`. Returns `None` for one that can.
+#[cfg(has_backends)]
 pub fn unshareable_kind(mode: u32, links: u64, is_in_temp_dir: bool) -> Option<&'static str> {
     Some(match mode & libc::S_IFMT {
         libc::S_IFIFO => "a pipe",

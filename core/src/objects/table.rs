@@ -15,7 +15,8 @@ struct Table {
     free: Vec<usize>,
 }
 
-const INDICES: usize = 1 << 28;
+/// An index is given up when its count is full, so a short id leaves more bits to that.
+const INDICES: usize = if usize::BITS == 64 { 1 << 28 } else { 1 << 20 };
 const BORROWER: usize = INDICES;
 const GENERATION: usize = BORROWER << 1;
 

@@ -19,6 +19,12 @@ unsafe extern "C" {
 /// Memory that can be read and written.
 pub const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 
+/// Memory that cannot be accessed.
+pub const NO_ACCESS: i32 = libc::PROT_NONE;
+
+/// Whether a page of a sparse mapping is accessible only after [`Mapping::populate`].
+pub const MUST_POPULATE: bool = false;
+
 /// The size of a page.
 pub fn page_size() -> usize {
     auxiliary(libc::AT_PAGESZ)

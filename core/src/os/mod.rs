@@ -1,5 +1,6 @@
 //! Linux and the C library, behind typed functions. Nothing here knows of calls or of the policy.
 
+mod locking;
 pub mod numbers;
 #[allow(unsafe_code)] // calls what only one C library has
 pub mod c_library;
@@ -34,6 +35,7 @@ pub mod coverage;
 #[allow(unsafe_code)] // reads the loader's tables
 pub mod image;
 pub mod stdio;
+pub mod files;
 #[allow(unsafe_code)] // starts a child that shares memory
 pub mod probe;
 #[allow(unsafe_code)] // installs filters, and tries arbitrary calls behind one
@@ -47,11 +49,7 @@ pub mod tmpfs;
 pub mod lease;
 pub mod memory_files;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+pub use std::os::fd;
 
+pub use locking::lock;
 pub use syscall::Errno;
-
-/// Locks `mutex`. Nothing that sandgate guards is left half-changed by a panic.
-pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -68,6 +68,11 @@ impl Opening {
         let (rights, kind) = (Rights::of(flags.bits() as i32), status.st_mode & libc::S_IFMT);
         Ok(Self { id: FileId::from(&status), rights, kind })
     }
+
+    /// Whether the file is a socket.
+    pub fn is_socket(&self) -> bool {
+        self.kind == libc::S_IFSOCK
+    }
 }
 
 /// Whether each descriptor with this one's inode leads to the same data. All `eventfd`s share an inode,
@@ -98,6 +103,11 @@ pub fn datagram_family(socket: BorrowedFd<'_>) -> std::io::Result<Option<i32>> {
     let is_connected_for_life =
         matches!(socket_type(socket)?, SocketType::STREAM | SocketType::SEQPACKET);
     Ok(if is_connected_for_life { None } else { Some(socket_domain(socket)?.as_raw().into()) })
+}
+
+/// Whether an `AF_*` value is one of IP's.
+pub fn is_internet(family: i32) -> bool {
+    matches!(family, libc::AF_INET | libc::AF_INET6)
 }
 
 /// Whether a stream socket has no peer, and is of a family in which `sendmsg` could give it one.

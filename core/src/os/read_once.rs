@@ -17,8 +17,9 @@ pub unsafe fn copy_once(from: *const u8, to: *mut u8, len: usize) {
     // neither `nomem` nor `readonly` write whatever a foreign function with its operands could,
     // and forbids the compiler to look inside it. So the copy must be complete before the block,
     // and after it the compiler knows nothing that relates the bytes at `to` to those at `from`.
-    // Miri runs no assembly, and needs none: it does not optimise.
-    #[cfg(not(miri))]
+    // Miri runs no assembly, and needs none: it does not optimise. A target without backends may have
+    // no assembly either, and has no guest to distrust.
+    #[cfg(all(has_backends, not(miri)))]
     unsafe {
         std::arch::asm!("/* {0} */", in(reg) to, options(nostack, preserves_flags));
     }

@@ -4,12 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use super::{Grants, defaults};
-use crate::fault::{Cause, FaultKind, Outcome};
 
 type Environment = Vec<(OsString, OsString)>;
-
-/// The most bytes that the kernel takes for one `name=value`, with its zero.
-const LONGEST_VARIABLE: usize = 128 << 10;
 
 /// The variables that the guests of a sandbox start with.
 pub fn of_guests(grants: &Grants) -> Environment {
@@ -24,23 +20,6 @@ pub fn of_guests(grants: &Grants) -> Environment {
     }
     serde_fast::copy_tunable().inspect(|setting| add_tunable(&mut environment, setting));
     environment
-}
-
-/// Fails if the setting `env` has a variable that no environment can hold.
-pub fn check(grants: &Grants) -> Outcome<()> {
-    for (name, value) in grants.own_variables() {
-        let flaw = match () {
-            _ if name.is_empty() => "its name is empty",
-            _ if name.as_bytes().contains(&b'=') => "its name contains '='",
-            _ if name.as_bytes().contains(&0) => "its name contains a NUL",
-            _ if value.as_bytes().contains(&0) => "its value contains a NUL",
-            _ if name.len() + value.len() + 2 > LONGEST_VARIABLE => "it is longer than 128 KiB",
-            _ => continue,
-        };
-        let text = format!("env cannot set the variable {name:?}: {flaw}");
-        return Err(Cause::new(FaultKind::Unavailable, text));
-    }
-    Ok(())
 }
 
 /// Gives a guest's glibc a setting. The user's own come later in the list, and so win.

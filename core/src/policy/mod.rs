@@ -7,6 +7,7 @@ pub mod action;
 mod defaults;
 pub mod environment;
 pub mod files;
+mod grants;
 mod list;
 mod path_rules;
 pub mod process;
@@ -17,76 +18,18 @@ pub mod supervise;
 pub mod table;
 pub mod temp_dir;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use grants::{Grants, Switches};
 pub use list::List;
 pub use path_rules::{PathAccess, PathRules};
 pub use table::call_name;
 
 /// The most descriptors that a guest may hold.
 pub const MAX_DESCRIPTORS: usize = 256;
-
-/// The settings that are either on or off.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Switches(u8);
-
-bitflags::bitflags! {
-    impl Switches: u8 {
-        /// `allow_network`.
-        const NETWORK = 1;
-        /// `allow_links`.
-        const LINKS = 1 << 1;
-        /// `allow_jit`.
-        const JIT = 1 << 2;
-        /// `allow_fault_handlers`.
-        const FAULT_HANDLERS = 1 << 3;
-        /// `allow_system_data`.
-        const SYSTEM_DATA = 1 << 4;
-    }
-}
-
-/// What a sandbox's settings add to the defaults.
-#[derive(Clone, Debug)]
-pub struct Grants {
-    /// Paths that may be read.
-    pub read: List<&'static str, PathBuf>,
-    /// Paths that may be read and written.
-    pub write: List<&'static str, PathBuf>,
-    /// What else is allowed.
-    pub switches: Switches,
-    /// Names of environment variables. `*` at the end of one matches anything.
-    pub environment: List<&'static str, String>,
-    /// Variables that only guests have, with their values.
-    pub variables: List<(&'static str, &'static str), (OsString, OsString)>,
-    /// The size of each guest's own `/tmp`, if it has one.
-    pub temp_bytes: Option<usize>,
-    /// Whether being refused a file that exists ends the guest.
-    pub faults_on_refusal: bool,
-}
-
-impl Grants {
-    /// Nothing beyond the defaults.
-    pub const NONE: Self = Self {
-        read: List::EMPTY,
-        write: List::EMPTY,
-        switches: Switches::empty(),
-        environment: List::EMPTY,
-        variables: List::EMPTY,
-        temp_bytes: None,
-        faults_on_refusal: false,
-    };
-
-    /// The names and values of [`Self::variables`].
-    pub fn own_variables(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
-        self.variables.view(
-            |(name, value)| (name.as_ref(), value.as_ref()),
-            |(name, value)| (&**name, &**value),
-        )
-    }
-}
 
 /// A sandbox's policy, with its paths and variables as they were when it started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

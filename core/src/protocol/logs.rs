@@ -9,6 +9,7 @@ use tracing::Level;
 use tracing::level_filters::LevelFilter;
 
 /// A `write` to this submits a [`LogRecord`]. A worker's filter traps it, since the lower half is 2.
+#[cfg(has_backends)]
 pub const LOG_DESCRIPTOR: usize = 0x4c6f_6773 << 32 | 2;
 
 /// What that call returns if the caller's subscriber has no use for the record's target and level.

@@ -1,10 +1,9 @@
 //! Descriptors and directories for a guest that shares the host's table. Nothing is taken back.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd};
-
 use sandgate_core::fault::Outcome;
 use sandgate_core::host::guest_files::{Fetched, Passed};
 use sandgate_core::host::{GuestFiles, HeldFile};
+use sandgate_core::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd};
 use sandgate_core::os::opening::Opening;
 use sandgate_core::policy::files::Leftover;
 use sandgate_core::protocol::Mailbox;
@@ -22,7 +21,7 @@ impl GuestFiles for SharedTable {
         Ok(HeldFile::copy_of(file)?.into_inner().into_raw_fd())
     }
 
-    /// The guest asks `/proc` where the descriptor of that number leads.
+    /// The guest asks the system where the descriptor of that number leads.
     fn lend_dir(&mut self, root: BorrowedFd<'_>, _: usize, _: bool) -> Outcome<usize> {
         let root = HeldFile::copy_of(root)?;
         let number = root.as_fd().as_raw_fd();

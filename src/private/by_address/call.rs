@@ -92,7 +92,7 @@ pub unsafe fn call_nested<C: Convention, K: Caller>(
 ) -> Result<K::Output, Fault> {
     let number = registry::register::<Entry<C>>();
     let offset = located(&OWN_SANDBOX, address, host::offset_of(address))?;
-    let hint = Target { offset, capabilities }.into();
+    let hint = usize::from(Target { offset, capabilities }) as u64;
     let callee = match locate::by_hint(number, hint, &OWN_SANDBOX.settings.name) {
         Destination::Elsewhere(callee) if callee.codec_flag.is_ok() => Ok(callee),
         _ if Guest::current().is_none() => Err(locate::other_thread()),

@@ -1,11 +1,9 @@
 //! Joins a deserializer of owned strings and bytes to a type that borrows them.
 
 use std::any::TypeId;
-use std::ffi::OsStr;
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::{ManuallyDrop, transmute_copy};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use serde::de::{
@@ -127,9 +125,11 @@ impl<'de, 'call, D: Deserializer<'de>> Deserializer<'call> for Bridge<'de, 'call
         // Serde's own visitor would refuse a path that is not UTF-8.
         if is_visitor_of::<&Path>(typeid::of::<V>()) && kept::is_collecting() {
             let (deserializer, bridge) = self.pass((), Wants::Borrowed);
-            let bytes = PathBuf::deserialize(deserializer)?.into_os_string().into_vec();
+            let bytes = PathBuf::deserialize(deserializer)?.into_os_string().into_encoded_bytes();
+            let path = serde_fast::os_str::from_bytes(bridge.keep(bytes))
+                .expect("they are a path's bytes");
             // SAFETY: that visitor makes a `&Path`, which `'call` outlives or it could not visit this.
-            return Ok(unsafe { same_type(Path::new(OsStr::from_bytes(bridge.keep(bytes)))) });
+            return Ok(unsafe { same_type(Path::new(path)) });
         }
         let (deserializer, visitor) = self.pass(visitor, Wants::Borrowed);
         deserializer.deserialize_string(visitor)

@@ -223,7 +223,7 @@ fn put_framed(
 }
 
 /// Set in the length of an encoding that is followed by its outline, with a length of its own.
-const HAS_OUTLINE: usize = 1 << 63;
+const HAS_OUTLINE: usize = 1 << (usize::BITS - 1);
 
 /// Writes `value` with `C`, and the outline by which the reader finds what `C` would misread.
 fn put_outlined<C: Codec, T: Serialize>(

@@ -1,9 +1,9 @@
 //! One entry in the list of refusals.
 
-use std::ffi::OsStr;
 use std::fmt;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use serde_fast::os_str;
 
 use super::setting::Setting;
 use crate::policy::call_name;
@@ -51,7 +51,7 @@ impl Refusal {
     }
 
     pub(super) fn new(&RefusedCall { number, path, remedy, .. }: &RefusedCall<'_>) -> Self {
-        let path = OsStr::from_bytes(path).into();
+        let path = os_str::from_bytes(path).unwrap_or_default().into();
         Self { number: Some(number), call: call_name(number), path, remedy, count: 1 }
     }
 
@@ -85,11 +85,15 @@ impl Refusal {
             return self.to_string();
         }
         let advice = self.setting().map_or(String::new(), |it| format!(" (see {})", it.name()));
-        format!("refused {} ...{:?}{advice}", self.call, OsStr::from_bytes(end))
+        format!(
+            "refused {} ...{:?}{advice}",
+            self.call,
+            os_str::from_bytes(end).unwrap_or_default()
+        )
     }
 
     fn path_bytes(&self) -> &[u8] {
-        self.path.as_os_str().as_bytes()
+        self.path.as_os_str().as_encoded_bytes()
     }
 }
 

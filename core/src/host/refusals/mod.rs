@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 pub use self::entry::Refusal;
-use crate::os::lock;
+use crate::os::{files, lock};
 use crate::policy::refusal::RefusedCall;
 use crate::policy::{Grants, call_name};
 use crate::protocol::Mailbox;
@@ -91,7 +91,7 @@ impl RefusalLog {
         if self.explains {
             // Not through std, whose lock the caller may hold while a guest's thread gets here.
             let line = format!("sandgate: sandbox {:?}: {what}\n", self.sandbox);
-            let _ = rustix::io::write(std::io::stderr(), line.as_bytes());
+            files::write_to_stderr(line.as_bytes());
         }
     }
 }

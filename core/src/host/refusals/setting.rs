@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
+use crate::os::files::is_public;
 use crate::policy::refusal::Remedy;
 use crate::policy::{Grants, List, Switches};
 
@@ -95,7 +95,7 @@ fn public_package<'a>(etc: &Path, path: &'a Path) -> Option<&'a Path> {
     let mut pending = vec![package.to_owned()];
     for _ in 0..MOST_ENTRIES {
         let Some(entry) = pending.pop() else { return Some(package) };
-        let status = entry.symlink_metadata().ok().filter(|it| it.mode() & libc::S_IROTH != 0)?;
+        let status = entry.symlink_metadata().ok().filter(is_public)?;
         if status.is_dir() {
             for inner in entry.read_dir().ok()?.take(MOST_ENTRIES) {
                 pending.push(inner.ok()?.path());

@@ -11,6 +11,8 @@
 
 mod messages;
 mod views;
+#[cfg(has_backends)]
+mod reuse;
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -25,7 +27,7 @@ use super::frame::Header;
 use super::guest_config::ConfigWords;
 use super::logs::LogInterest;
 use super::{CrashLog, GuestConfig, PAYLOAD_ALIGN, Payload};
-use crate::os::mapping::{Atomics, Mapping, is_overcommit_strict, page_size};
+use crate::os::mapping::{Atomics, MUST_POPULATE, Mapping, is_overcommit_strict, page_size};
 
 const HEADER_AT: usize = size_of::<Preamble>().next_multiple_of(PAYLOAD_ALIGN);
 const PAYLOADS_AT: usize = HEADER_AT + size_of::<Header>();
@@ -111,7 +113,11 @@ impl Mailbox {
     /// A mailbox with no other side, to hold a message until it is relayed.
     pub fn unshared(limit: usize) -> io::Result<Self> {
         let size = (limit + FIRST_VIEW).next_multiple_of(FIRST_VIEW);
-        Ok(Self::new(Mapping::sparse(size)?, size, limit))
+        let first = Mapping::sparse(size)?;
+        if MUST_POPULATE {
+            first.populate(0, FIRST_VIEW)?;
+        }
+        Ok(Self::new(first, size, limit))
     }
 
     /// Moves the payloads to private memory, for a transport that copies them across itself.
@@ -240,16 +246,6 @@ impl Mailbox {
     #[inline]
     pub(crate) fn reached(&self) -> usize {
         self.reached.get()
-    }
-
-    /// Zeroes the mailbox for the next guest. The last had access to its first `opened` bytes.
-    pub fn scrub(&self, opened: usize) -> io::Result<()> {
-        let hot = hot_size();
-        // SAFETY: `hot` lies in the first view, and every field there is valid when zero.
-        unsafe { self.first.start().write_bytes(0, hot) };
-        self.reached.set(FIRST_VIEW - PAYLOADS_AT);
-        self.widen(opened)?;
-        self.with_widest(|view| view.free_shared_from(hot))
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::BorrowedFd;
 
 use super::{FIRST_VIEW, Mailbox, PAYLOADS_AT};
-use crate::os::mapping::{Mapping, READ_WRITE};
+use crate::os::mapping::{MUST_POPULATE, Mapping, NO_ACCESS, READ_WRITE};
 
 /// Pages past this are given back after each call.
 const RETAINED: usize = 32 << 20;
@@ -27,7 +26,7 @@ impl Mailbox {
         if self.is_fenced.get() {
             self.with_widest(|view| view.protect(old..new, READ_WRITE))?;
         }
-        if for_writing || self.populates_to_read {
+        if MUST_POPULATE || for_writing || self.populates_to_read {
             // After a failure, the pages that it did get would be missed elsewhere.
             self.with_widest(|view| {
                 view.populate(old, new - old).inspect_err(|_| _ = view.free_from(old))
@@ -46,7 +45,7 @@ impl Mailbox {
         let roomy = self.first.another_view(size.max(2 * mapped).min(self.size));
         let view = roomy.or_else(|_| self.first.another_view(size))?;
         if self.is_fenced.get() {
-            view.protect(self.reached.get() + PAYLOADS_AT..view.size(), libc::PROT_NONE)?;
+            view.protect(self.reached.get() + PAYLOADS_AT..view.size(), NO_ACCESS)?;
         }
         self.payloads.set(view.start() as usize + PAYLOADS_AT);
         self.wider.borrow_mut().push(view);
@@ -78,15 +77,6 @@ impl Mailbox {
         self.payloads.set(self.first.start() as usize + PAYLOADS_AT);
         self.reached.set(FIRST_VIEW - PAYLOADS_AT);
         self.wider.borrow_mut().clear();
-    }
-
-    /// Has a [narrow](Self::narrow) mailbox show another of the same size, at the same address. It
-    /// does not allocate.
-    pub fn move_to(&self, file: BorrowedFd<'_>) -> io::Result<()> {
-        assert!(self.wider.borrow().is_empty());
-        let other = Mapping::shared(file, self.first.size(), true)?;
-        // SAFETY: all references into a mailbox are to atomics, which the other side may change too.
-        unsafe { self.first.replace_with(other) }
     }
 
     /// Gives back the memory of a large call. The host calls it between calls.
@@ -122,7 +112,7 @@ impl Mailbox {
         let open = RETAINED..self.reached.replace(RETAINED - PAYLOADS_AT) + PAYLOADS_AT;
         if self.is_fenced.get() {
             // It splits no mapping. If it fails all the same, the next large call tries again.
-            let _ = self.with_widest(|view| view.protect(open, libc::PROT_NONE));
+            let _ = self.with_widest(|view| view.protect(open, NO_ACCESS));
         }
     }
 }
