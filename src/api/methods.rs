@@ -78,8 +78,8 @@ impl Sandbox {
     /// [`Denied`](crate::FaultKind::Denied) if it leaves a thread running, or a pipe, a socket or
     /// shared memory open.
     ///
-    /// The function runs again whenever its state is not at hand: for each further guest under `mpk`,
-    /// after [`shutdown`](Self::shutdown), and after 16 faults under
+    /// The function runs again whenever its state is not at hand: for each further guest under `mpk`
+    /// or `none`, after [`shutdown`](Self::shutdown), and after 16 faults under
     /// [`Threat::HostileCode`](crate::Threat::HostileCode). Give it only input that you trust, since
     /// whatever takes it over has every later guest.
     ///

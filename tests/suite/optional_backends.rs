@@ -177,6 +177,15 @@ mod none {
     }
 
     #[test]
+    fn each_guest_starts_from_the_snapshot() {
+        alone!("SANDGATE_BACKEND" = "none");
+        static SB: Sandbox = Sandbox::named("unprotected").transient();
+        thread_local!(static STATE: std::cell::Cell<u8> = const { std::cell::Cell::new(0) });
+        SB.snapshot(|value| STATE.set(value), 7).unwrap();
+        assert_eq!([(); 3].map(|()| SB.call(|()| STATE.take(), ()).unwrap()), [7; 3]);
+    }
+
+    #[test]
     fn a_pinned_backend_wins_over_the_variable() {
         alone!("SANDGATE_BACKEND" = "none");
         sandboxes!(SB);
