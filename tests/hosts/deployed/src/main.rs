@@ -3,6 +3,7 @@
 //! `WANTED` is `auto`, `mpk`, `process`, `hostile` or `fork`. It is an argument, since a privileged
 //! program ignores `SANDGATE_BACKEND`.
 
+mod arenas;
 mod capabilities;
 mod coverage;
 #[cfg(sanitized)]
@@ -23,6 +24,7 @@ fn main() {
         ["capable", wanted] => capabilities::guests_have_none(wanted),
         ["leaves-root"] => capabilities::leave_root(),
         ["steers", program] => capabilities::try_to_steer(program),
+        ["fills-arenas"] => arenas::fill(),
         ["counted", wanted] => coverage::run(wanted),
         #[cfg(sanitized)]
         ["overflows"] => sanitizer::overflow(),
