@@ -1,5 +1,6 @@
 //! Gives a new worker its mailbox and sockets, and waits until it is ready.
 
+use std::fs::File;
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -8,6 +9,7 @@ use std::sync::Arc;
 
 use sandgate_core::fault::{Cause, Outcome};
 use sandgate_core::host::{GuestRefusals, LogInbox};
+use sandgate_core::os::checkers::is_under_valgrind;
 use sandgate_core::os::mapping::Mapping;
 use sandgate_core::os::memfd;
 use sandgate_core::policy::Switches;
@@ -35,6 +37,10 @@ pub struct Birthright<'a> {
     pub ipc_name: Option<String>,
     /// Its mailbox, its socket and its output.
     pub descriptors: [BorrowedFd<'a>; 3],
+}
+
+fn host_view(file: &File, size: usize) -> io::Result<Mapping> {
+    Mapping::shared(file.as_fd(), size, true)?.keep_from_children()?.keep_from_dumps()
 }
 
 impl WorkerInstance {
@@ -70,12 +76,14 @@ impl WorkerInstance {
             .min((memfd::largest_file() / FIRST_VIEW).max(1) * FIRST_VIEW);
         let file = memfd::sealed_file(size)
             .map_err(failed("make shared memory; the container must allow memfd_create"))?;
-        let view = Mapping::shared(file.as_fd(), FIRST_VIEW, true)
-            .and_then(Mapping::keep_from_children)
-            .and_then(Mapping::keep_from_dumps)
-            .map_err(failed("map the mailbox"))?;
+        let view = host_view(&file, FIRST_VIEW).map_err(failed("map the mailbox"))?;
         let mut mailbox = Mailbox::of_file(view, size, max_message)
             .map_err(failed("get memory for the mailbox"))?;
+        // Valgrind cannot map a mapping's pages again, so the file stays open.
+        if is_under_valgrind() {
+            let file = file.try_clone().map_err(failed("map the mailbox"))?;
+            mailbox = mailbox.with_viewer(Arc::new(move |size| host_view(&file, size)));
+        }
         let (listener, ipc_name) = options
             .ipc_channel
             .then(IpcListener::new)

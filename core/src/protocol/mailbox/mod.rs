@@ -17,6 +17,7 @@ mod reuse;
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::mem::offset_of;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use serde_fast::{Budget, Error, ErrorKind};
@@ -76,7 +77,12 @@ pub struct Mailbox {
     is_fenced: Cell<bool>,
     /// Whether even reading a page can raise `SIGBUS`, unless it has been populated.
     populates_to_read: bool,
+    /// Stands in for [`Mapping::another_view`].
+    viewer: Option<Viewer>,
 }
+
+/// Maps that many bytes from the start of a mailbox's object.
+pub type Viewer = Arc<dyn Fn(usize) -> io::Result<Mapping> + Send + Sync>;
 
 impl Mailbox {
     /// Wraps a writable view, of at least [`FIRST_VIEW`] bytes, of a shared object of `size` bytes.
@@ -84,9 +90,20 @@ impl Mailbox {
         assert!(first.size() >= FIRST_VIEW);
         let payloads = Cell::new(first.start() as usize + PAYLOADS_AT);
         let reached = Cell::new(FIRST_VIEW - PAYLOADS_AT);
-        let (wider, is_fenced, populates_to_read) = Default::default();
+        let (wider, is_fenced, populates_to_read, viewer) = Default::default();
         let budget = Cell::new(Budget::new(limit));
-        Self { first, wider, payloads, reached, size, limit, budget, is_fenced, populates_to_read }
+        Self {
+            first,
+            wider,
+            payloads,
+            reached,
+            size,
+            limit,
+            budget,
+            is_fenced,
+            populates_to_read,
+            viewer,
+        }
     }
 
     /// Like [`Self::new`], for a host's view of a memory file. No access through it raises `SIGBUS`
@@ -101,7 +118,17 @@ impl Mailbox {
 
     /// The same side's access to the same memory, for another owner.
     pub fn twin(&self) -> io::Result<Self> {
-        Self::of_file(self.first.another_view(FIRST_VIEW)?, self.size, self.limit)
+        let twin = Self::of_file(self.another_view(FIRST_VIEW)?, self.size, self.limit)?;
+        Ok(Self { viewer: self.viewer.clone(), ..twin })
+    }
+
+    /// Has `viewer` make its further views.
+    pub fn with_viewer(self, viewer: Viewer) -> Self {
+        Self { viewer: Some(viewer), ..self }
+    }
+
+    fn another_view(&self, size: usize) -> io::Result<Mapping> {
+        self.viewer.as_ref().map_or_else(|| self.first.another_view(size), |viewer| viewer(size))
     }
 
     /// Makes this a guest's view. A first view that is wider than [`FIRST_VIEW`] must already be

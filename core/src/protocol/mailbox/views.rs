@@ -42,8 +42,8 @@ impl Mailbox {
         if size <= mapped {
             return Ok(());
         }
-        let roomy = self.first.another_view(size.max(2 * mapped).min(self.size));
-        let view = roomy.or_else(|_| self.first.another_view(size))?;
+        let roomy = self.another_view(size.max(2 * mapped).min(self.size));
+        let view = roomy.or_else(|_| self.another_view(size))?;
         if self.is_fenced.get() {
             view.protect(self.reached.get() + PAYLOADS_AT..view.size(), NO_ACCESS)?;
         }
