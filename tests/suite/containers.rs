@@ -28,10 +28,10 @@ fn assert_falls_back(reason: &str) {
     assert_mentions(AUTO.report(), reason);
 }
 
-fn limit(resource: libc::__rlimit_resource_t, value: u64) {
+fn limit(resource: impl Into<i64>, value: u64) {
     let limit = libc::rlimit { rlim_cur: value, rlim_max: value };
     // SAFETY: the limit is live.
-    assert_eq!(unsafe { libc::setrlimit(resource, &limit) }, 0);
+    assert_eq!(unsafe { libc::setrlimit(resource.into() as _, &limit) }, 0);
 }
 
 /// What makes `auto` leave `mpk`.

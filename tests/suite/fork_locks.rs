@@ -1,4 +1,4 @@
-//! Forks at the moments when another thread holds a lock of glibc's or std's, which the child
+//! Forks at the moments when another thread holds a lock of libc's or std's, which the child
 //! then finds locked for ever.
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -41,7 +41,7 @@ fn has_ended(thread: &thread::JoinHandle<()>) -> bool {
     use std::os::unix::thread::JoinHandleExt;
     let mut clock = 0;
     // SAFETY: the thread has not been joined or detached, and `clock` is a live integer.
-    unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t(), &mut clock) != 0 }
+    unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t() as _, &mut clock) != 0 }
 }
 
 /// As a thread does that takes a backtrace.
@@ -71,21 +71,25 @@ static ALLOCATOR: PausesAtNames = PausesAtNames;
 // SAFETY: each method passes its arguments on to `System`.
 unsafe impl GlobalAlloc for PausesAtNames {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        note_heap_growth(layout.size() as isize);
         // SAFETY: the caller's promise is the same.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        note_heap_growth(layout.size() as isize);
         // SAFETY: the caller's promise is the same.
         unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        note_heap_growth(size as isize - layout.size() as isize);
         // SAFETY: the caller's promise is the same.
         unsafe { System.realloc(block, layout, size) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        note_heap_growth(-(layout.size() as isize));
         // Not in the forked child, which inherits the pause.
         if layout.size() == NAME_LENGTH && PAUSES_AT_NAMES.load(SeqCst) && !IS_PAUSED.load(SeqCst) {
             pause();
@@ -146,6 +150,35 @@ fn a_forked_server_starts_although_another_thread_was_in_the_panic_hook() {
     panicking.join().unwrap_err();
     drop(panic::take_hook());
     assert_eq!(answer.unwrap(), 7);
+}
+
+#[test]
+fn a_forked_guest_can_use_the_c_streams_that_another_thread_had_locked() {
+    const BACKEND: Backend = Backend::Process;
+    unsafe extern "C" {
+        safe static stderr: *mut libc::FILE;
+        fn flockfile(stream: *mut libc::FILE);
+        fn funlockfile(stream: *mut libc::FILE);
+        fn ftrylockfile(stream: *mut libc::FILE) -> c_int;
+    }
+    alone!();
+    sandboxes!(SB.start(Start::Fork));
+    // SAFETY: both are C strings.
+    let file = unsafe { libc::fopen(c"/dev/null".as_ptr(), c"w".as_ptr()) };
+    let streams = [stderr as usize, file as usize];
+    thread::spawn(move || {
+        // SAFETY: the streams are never closed.
+        streams.iter().for_each(|stream| unsafe { flockfile(*stream as _) });
+        pause();
+        // SAFETY: this thread has locked them.
+        streams.iter().for_each(|stream| unsafe { funlockfile(*stream as _) });
+    });
+    wait_until("the streams are locked", || IS_PAUSED.load(SeqCst));
+    // SAFETY: the guest has its copies at the same addresses.
+    let try_locks = |streams: [usize; 2]| streams.map(|it| unsafe { ftrylockfile(it as _) });
+    let answers = SB.call(try_locks, streams);
+    IS_PAUSED.store(false, SeqCst);
+    assert_eq!(answers.unwrap(), [0, 0]);
 }
 
 #[test]

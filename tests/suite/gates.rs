@@ -1,5 +1,5 @@
 //! The checks behind each instruction of `mpk`'s that changes PKRU.
-#![cfg(target_arch = "x86_64")]
+#![cfg(all(target_arch = "x86_64", target_env = "gnu"))]
 
 use std::arch::asm;
 

@@ -1,7 +1,7 @@
 //! A guest's mappings: generated code, shared memory, advice, and moving and placing them.
 
-use std::time::Duration;
 use std::thread;
+use std::time::Duration;
 
 use libc::*;
 use sandgate::{Shared, Threat};

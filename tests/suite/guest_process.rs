@@ -4,15 +4,17 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{hint, mem, ptr, thread};
 
-use libc::{EACCES, ECHILD, EINVAL, EMFILE, EPERM, RLIMIT_CORE, RLIMIT_NOFILE, RLIMIT_STACK};
+use libc::{EACCES, ECHILD, EINVAL, EMFILE, EPERM};
 use sandgate::Start;
 use sandgate_core::os::attributes::clock_of_thread;
+use sandgate_core::os::numbers::{RLIMIT_CORE, RLIMIT_FSIZE, RLIMIT_NOFILE};
 use sandgate_core::os::syscall::MARK;
 
 use crate::harness::*;
 use crate::probes::*;
 
 const STACK: usize = 1 << 20;
+const RLIMIT_MEMLOCK: u32 = libc::RLIMIT_MEMLOCK as _;
 
 fn limits(resource: u32) -> [u64; 2] {
     let mut limits = [0; 2];
@@ -96,7 +98,7 @@ fn keep_busy() -> mpsc::Sender<()> {
 
 both_backends!(
     #[test]
-    fn glibc_knows_the_stack_of_each_thread() {
+    fn libc_knows_the_stack_of_each_thread() {
         sandboxes!(SB.stack_size(STACK));
         let on_a_thread = |()| thread::spawn(|| stack_around_here(())).join().unwrap();
         assert!(matches!(SB.call(on_a_thread, ()).unwrap(), Ok(Some(_))));
@@ -106,13 +108,14 @@ both_backends!(
     }
 
     #[test]
+    #[cfg(target_env = "gnu")] // musl has no such variable
     fn the_end_of_the_stack_and_its_limit_enclose_a_body() {
         unsafe extern "C" {
             safe static __libc_stack_end: usize;
         }
         sandboxes!(SB.stack_size(STACK));
         let measure = |()| {
-            let limits = limits(RLIMIT_STACK);
+            let limits = limits(libc::RLIMIT_STACK);
             (__libc_stack_end.wrapping_sub(&raw const limits as usize), limits[0] as usize)
         };
         let (depth, limit) = SB.call(measure, ()).unwrap();
@@ -142,28 +145,28 @@ both_backends!(
         alone!();
         sandboxes!(SB);
         const SOFT: u64 = 1 << 40;
-        let [_, hard] = limits(libc::RLIMIT_FSIZE);
-        set_limits(libc::RLIMIT_FSIZE, [SOFT, hard]).unwrap();
-        let before = [libc::RLIMIT_MEMLOCK, libc::RLIMIT_FSIZE].map(limits);
+        let [_, hard] = limits(RLIMIT_FSIZE);
+        set_limits(RLIMIT_FSIZE, [SOFT, hard]).unwrap();
+        let before = [RLIMIT_MEMLOCK, RLIMIT_FSIZE].map(limits);
         let change = |host: usize| {
-            assert_eq!(set_limits(libc::RLIMIT_MEMLOCK, [0, 1]), Ok(0));
-            assert_eq!(limits(libc::RLIMIT_MEMLOCK), [0, 1]);
-            assert_eq!(set_limits(libc::RLIMIT_MEMLOCK, [1, 0]), Err(EINVAL));
-            assert_eq!(set_limits(libc::RLIMIT_MEMLOCK, [0, 2]), Err(EPERM));
+            assert_eq!(set_limits(RLIMIT_MEMLOCK, [0, 1]), Ok(0));
+            assert_eq!(limits(RLIMIT_MEMLOCK), [0, 1]);
+            assert_eq!(set_limits(RLIMIT_MEMLOCK, [1, 0]), Err(EINVAL));
+            assert_eq!(set_limits(RLIMIT_MEMLOCK, [0, 2]), Err(EPERM));
             assert_eq!(set_limits(RLIMIT_CORE, [0, 0]), Ok(0));
             assert_eq!(set_limits(16, [0, 0]), Err(EINVAL));
-            assert_eq!(limits(libc::RLIMIT_FSIZE), [SOFT; 2]);
-            let (size, raised) = (libc::RLIMIT_FSIZE as usize, [SOFT + 1; 2]);
+            assert_eq!(limits(RLIMIT_FSIZE), [SOFT; 2]);
+            let (size, raised) = (RLIMIT_FSIZE as usize, [SOFT + 1; 2]);
             for (target, mark) in [(0, 0), (0, MARK), (host, 0), (host, MARK)] {
                 let args = [target, size, raised.as_ptr() as usize, 0, 0, mark as usize];
                 assert_eq!(system_call(libc::SYS_prlimit64, &args), Err(EPERM));
             }
-            set_limits(libc::RLIMIT_FSIZE, [1024, SOFT])
+            set_limits(RLIMIT_FSIZE, [1024, SOFT])
         };
         // Under `mpk` the kernel would hold the host to it.
         let expected = if BACKEND == Backend::Mpk { Err(EPERM) } else { Ok(0) };
         assert_eq!(SB.call(change, std::process::id() as usize).unwrap(), expected);
-        assert_eq!([libc::RLIMIT_MEMLOCK, libc::RLIMIT_FSIZE].map(limits), before);
+        assert_eq!([RLIMIT_MEMLOCK, RLIMIT_FSIZE].map(limits), before);
     }
 
     #[test]

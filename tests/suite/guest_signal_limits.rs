@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
-use std::{mem, process, thread};
+use std::{process, thread};
 
 use libc::*;
 use sandgate_core::os::syscall::MARK;
@@ -43,11 +43,10 @@ fn track_writes() {
 /// Leaves a handler for good, as `siglongjmp` does, also after a stack has run out.
 fn jump_out_of_faults() {
     const SIZE: usize = 256 << 10;
-    static BACK: AtomicUsize = AtomicUsize::new(0);
-    extern "C" fn jump_back(signal: c_int, _: *mut siginfo_t, _: *mut c_void) {
+    extern "C" fn leave(signal: c_int, _: *mut siginfo_t, _: *mut c_void) {
         note(signal);
-        // SAFETY: the context is that of the `swapcontext` below, which has not yet returned.
-        unsafe { setcontext(BACK.load(SeqCst) as *const ucontext_t) };
+        // SAFETY: the fault is in one of the bugs below.
+        unsafe { jump_back() };
     }
     extern "C" fn write_wild() {
         poke(8);
@@ -59,17 +58,10 @@ fn jump_out_of_faults() {
     let [stack, for_signals] = [(); 2].map(|()| map(SIZE, PROT_READ | PROT_WRITE).unwrap());
     system_call(SYS_mprotect, &[stack, SIZE / 2, 0]).unwrap();
     set_stack(for_signals, SIZE, 0).unwrap();
-    handle(SIGSEGV, jump_back, SA_ONSTACK);
+    handle(SIGSEGV, leave, SA_ONSTACK);
     for bug in [write_wild, write_wild, overflow, overflow] {
-        // SAFETY: the contexts stay in place, and the abandoned frames own nothing.
-        unsafe {
-            let (mut back, mut doomed): (ucontext_t, ucontext_t) = mem::zeroed();
-            getcontext(&mut doomed);
-            (doomed.uc_stack.ss_sp, doomed.uc_stack.ss_size) = (stack as _, SIZE);
-            makecontext(&mut doomed, bug, 0);
-            BACK.store(out(&mut back), SeqCst);
-            swapcontext(&mut back, &doomed);
-        }
+        // SAFETY: nothing else uses the stack, and the abandoned frames own nothing.
+        unsafe { run_until_jump(stack..stack + SIZE, bug) };
         note(mask(SIG_BLOCK, 0) as i64);
     }
 }

@@ -392,7 +392,7 @@ fn each_thread_has_its_own_mask_and_can_be_signalled() {
         wait_for_tally(2);
     });
     // SAFETY: the thread has not been joined.
-    assert_eq!(unsafe { pthread_kill(other.as_pthread_t(), SIGUSR1) }, 0);
+    assert_eq!(unsafe { pthread_kill(other.as_pthread_t() as _, SIGUSR1) }, 0);
     wait_for_tally(1);
     system_call(SYS_kill, &[own_id(), SIGUSR1 as usize]).unwrap();
     other.join().unwrap();
@@ -402,7 +402,7 @@ fn each_thread_has_its_own_mask_and_can_be_signalled() {
 
 /// Runs a function of libc's as a thread, so that no Rust frame is unwound, and cancels it.
 pub fn start_and_cancel(function: *const (), argument: usize, pause: Duration) {
-    let (mut thread, mut result) = (0, ptr::null_mut());
+    let (mut thread, mut result) = (0 as _, ptr::null_mut());
     // SAFETY: the function takes at most one argument, in the register of a pointer.
     unsafe {
         let body = mem::transmute::<*const (), extern "C" fn(*mut c_void) -> *mut c_void>(function);

@@ -7,6 +7,7 @@ use std::{process, thread};
 
 use rayon::prelude::*;
 use sandgate::Shared;
+use sandgate_core::policy::process::MOST_THREADS;
 use sandgate_fixtures::{bugs, ordinary};
 
 use crate::harness::*;
@@ -193,6 +194,27 @@ both_backends!(
             discard();
             wait_until("the guest's threads have ended", || threads() == at_rest);
         }
+    }
+
+    /// Under musl they unmap their own stacks, and then exit unseen.
+    #[test]
+    fn detached_threads_end_and_leave_room_for_the_names_of_others() {
+        sandboxes!(SB.timeout(Duration::from_secs(200)));
+        let count_named = |count: usize| {
+            let is_named = |_: &usize| {
+                let ((go, detached), (answer, named)) = (mpsc::channel(), mpsc::channel());
+                drop(thread::spawn(move || {
+                    detached.recv().unwrap();
+                    // SAFETY: the kernel only reads the name.
+                    answer.send(unsafe { libc::prctl(libc::PR_SET_NAME, c"detached".as_ptr()) })
+                }));
+                go.send(()).unwrap();
+                named.recv() == Ok(0)
+            };
+            (0..count).filter(is_named).count()
+        };
+        let count = scaled(MOST_THREADS + 50);
+        assert_eq!(SB.call(count_named, count).unwrap(), count);
     }
 
     #[test]

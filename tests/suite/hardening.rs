@@ -205,6 +205,7 @@ mod on_mpk_only {
     }
 
     #[test]
+    #[cfg(target_env = "gnu")]
     fn glibcs_pkey_set_is_disarmed() {
         unsafe extern "C" {
             fn pkey_set(key: i32, rights: u32) -> i32;

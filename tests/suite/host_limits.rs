@@ -21,10 +21,10 @@ extern "C" fn count_signal(_: i32) {
     HANDLED.fetch_add(1, SeqCst);
 }
 
-fn limit(resource: libc::__rlimit_resource_t, value: u64) {
+fn limit(resource: impl Into<i64>, value: u64) {
     let limit = libc::rlimit { rlim_cur: value, rlim_max: value };
     // SAFETY: the limit is live.
-    assert_eq!(unsafe { libc::setrlimit(resource, &limit) }, 0);
+    assert_eq!(unsafe { libc::setrlimit(resource.into() as _, &limit) }, 0);
 }
 
 fn set_action(signal: i32, handler: usize, flags: i32) -> usize {

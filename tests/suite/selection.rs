@@ -151,3 +151,14 @@ both_backends!(
         assert_eq!(count(), 1);
     }
 );
+
+#[test]
+#[cfg(all(target_arch = "x86_64", target_env = "musl"))]
+fn under_musl_mpk_is_unavailable_and_auto_says_why() {
+    static PINNED: Sandbox = Sandbox::named("pinned").backend(Backend::Mpk);
+    if in_children_with(["auto"]) {
+        assert_mentions(refusal_of(&PINNED), "built for musl");
+        assert_eq!(backend_of(&UNPINNED), Backend::Process);
+        assert_mentions(UNPINNED.report(), "built for musl");
+    }
+}

@@ -1,6 +1,6 @@
 //! The host's own signals. Every test has a process to itself.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::io::ErrorKind;
 use std::net::UdpSocket;
 use std::os::unix::process::ExitStatusExt;
@@ -62,14 +62,9 @@ fn raise(signal: c_int) {
     assert_eq!(unsafe { libc::raise(signal) }, 0);
 }
 
-fn thread_handle() -> libc::pthread_t {
-    // SAFETY: the call has no precondition.
-    unsafe { libc::pthread_self() }
-}
-
-fn send(thread: libc::pthread_t, signal: c_int) {
+fn send(thread: ThreadHandle, signal: c_int) {
     // SAFETY: these tests signal only a thread that waits for the sender to end.
-    assert_eq!(unsafe { libc::pthread_kill(thread, signal) }, 0);
+    assert_eq!(unsafe { libc::pthread_kill(thread.raw(), signal) }, 0);
 }
 
 /// Computes, allocates and sleeps for about 30 ms. Returns whether its state stayed its own.
@@ -109,7 +104,7 @@ fn while_repeating(disturb: impl Fn() + Sync, work: impl FnOnce()) {
 
 /// Makes calls of every outcome while this thread is sent `signal`, which must be handled.
 fn call_under_fire(sandbox: &'static Sandbox, signal: c_int) {
-    let (caller, before) = (thread_handle(), HANDLED.load(SeqCst));
+    let (caller, before) = (ThreadHandle::current(), HANDLED.load(SeqCst));
     let fire = || send(caller, signal);
     while_repeating(fire, || {
         while HANDLED.load(SeqCst) < before + 200 {
@@ -161,7 +156,7 @@ both_backends!(
         sandboxes!(SB);
         handle(libc::SIGUSR1, count_signal, 0);
         assert_works(&SB);
-        let (caller, mask) = (thread_handle(), blocked());
+        let (caller, mask) = (ThreadHandle::current(), blocked());
         let burst = || (0..200).for_each(|_| send(caller, libc::SIGUSR1));
         while_repeating(burst, || (0..500).for_each(|_| crash(&SB)));
         assert_ne!(HANDLED.load(SeqCst), 0);
@@ -177,7 +172,7 @@ both_backends!(
         // much, a sleep that goes on from there never ends.
         // SAFETY: the call takes only integers.
         assert_eq!(unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 50_000_000) }, 0);
-        let caller = thread_handle();
+        let caller = ThreadHandle::current();
         let sleep = |length: Duration| {
             let start = Instant::now();
             // SAFETY: the call takes no pointer.
@@ -203,7 +198,7 @@ both_backends!(
         alone!();
         sandboxes!(SB.allow_network().timeout(Duration::from_secs(20)));
         handle(libc::SIGUSR1, count_signal, 0);
-        let caller = thread_handle();
+        let caller = ThreadHandle::current();
         let times_out = |()| {
             let (socket, start) = (UdpSocket::bind("127.0.0.1:0").unwrap(), Instant::now());
             socket.set_read_timeout(Some(TIMEOUT)).unwrap();
@@ -297,24 +292,21 @@ both_backends!(
         static ROOT: AtomicU64 = AtomicU64::new(0);
         static WALKS: AtomicU32 = AtomicU32::new(0);
         extern "C" fn sample(signal: c_int) {
-            let mut frames = [ptr::null_mut::<c_void>(); 128];
-            // SAFETY: the array has that many entries.
-            let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), 128) } as usize;
-            let root = frames[depth - 1] as u64;
+            let root = walk_stack().1 as u64;
             // Only walks that get from the call to the thread's root count.
             if ROOT.compare_exchange(0, root, SeqCst, SeqCst) == Err(root) {
                 count_signal(signal);
             }
             WALKS.fetch_add(1, SeqCst);
         }
-        // The first walk loads the unwinder, which a handler must not do.
+        // The first walk sets the unwinder up, which a handler must not do.
         sample(0);
         handle(libc::SIGPROF, sample, libc::SA_RESTART);
         start_profiling_timer();
         call_under_fire(&SB, libc::SIGPROF);
         assert!(HANDLED.load(SeqCst) > WALKS.load(SeqCst) / 2, "{HANDLED:?} of {WALKS:?}");
         let system_calls = |()| (0..1000).for_each(|_| _ = std::os::unix::process::parent_id());
-        let (caller, enough) = (thread_handle(), WALKS.load(SeqCst) + 200);
+        let (caller, enough) = (ThreadHandle::current(), WALKS.load(SeqCst) + 200);
         while_repeating(
             || send(caller, libc::SIGPROF),
             || {

@@ -1,5 +1,5 @@
 //! `mpk` rewrites the two sites through which glibc 2.41 makes every cancellable call.
-#![cfg(target_arch = "x86_64")]
+#![cfg(all(target_arch = "x86_64", target_env = "gnu"))]
 
 use std::ffi::CStr;
 use std::fs::{self, File};

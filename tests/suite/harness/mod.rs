@@ -19,6 +19,7 @@
 //! | `SANDGATE_TEST_DIVISOR=n` | divides the counts and sizes of heavy tests, for emulators |
 //! | `SANDGATE_TEST_CROWDED=1` | lengthens the deadlines that tests wait for, where far more run at once than there are CPUs |
 
+mod c_library;
 mod child;
 mod container;
 mod lease;
@@ -29,6 +30,7 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+pub use c_library::*;
 pub use child::{Child, child_case};
 pub use container::{punish, punish_all_but, refuse};
 pub use lease::{Lease, announce, can_run};

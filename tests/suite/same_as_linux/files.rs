@@ -182,13 +182,15 @@ impl Call {
                 Self::Unlink(at, flags) => number(unlinkat(at.0, path(at)?.as_ptr(), flags.value)),
                 Self::Rename(from, to, flags) => {
                     let (old, new) = (path(from)?, path(to)?);
-                    number(renameat2(
+                    // musl has no function for it.
+                    number(syscall(
+                        SYS_renameat2,
                         from.0,
                         old.as_ptr(),
                         to.0,
                         new.as_ptr(),
                         flags.value as c_uint,
-                    ))
+                    ) as c_int)
                 }
                 Self::Link(from, to, flags) => {
                     let (old, new) = (path(from)?, path(to)?);

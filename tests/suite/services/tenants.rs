@@ -119,11 +119,6 @@ both_backends!(
     }
 );
 
-fn heap_in_use() -> usize {
-    // SAFETY: it only reads the allocator's counts.
-    unsafe { libc::mallinfo2() }.uordblks
-}
-
 /// The first ones get the protection keys, if there are any.
 #[test]
 fn two_hundred_are_alive_at_once() {

@@ -9,6 +9,16 @@ use sandgate_fixtures::bugs;
 use super::*;
 use crate::harness::*;
 
+/// Where the state of the vector registers has that register.
+const MXCSR: usize = 24;
+
+/// `fpregs`, which the `libc` crate hides for musl.
+fn vector_state(machine: &mut libc::mcontext_t) -> &mut *mut u8 {
+    let offset = size_of_val(&machine.gregs);
+    // SAFETY: the pointer follows the general registers.
+    unsafe { &mut *ptr::from_mut(machine).byte_add(offset).cast() }
+}
+
 /// Asks for all rights to all keys.
 extern "C" fn forge_rights(_: i32, _: &libc::siginfo_t, context: &mut ucontext_t) {
     const PKRU: u32 = 9;
@@ -17,14 +27,14 @@ extern "C" fn forge_rights(_: i32, _: &libc::siginfo_t, context: &mut ucontext_t
     #[allow(unused_unsafe, reason = "CPUID is safe from Rust 1.94 on")]
     // SAFETY: the frame's area starts with the legacy part and the header, and the new one is larger.
     unsafe {
-        area.copy_from(context.uc_mcontext.fpregs.cast(), 576);
+        area.copy_from(*vector_state(&mut context.uc_mcontext), 576);
         let [magic, _, _, _, size] = *area.add(464).cast::<[u32; 5]>();
         let size = size.max(__cpuid_count(0xd, PKRU).ebx + 8);
         *area.add(464).cast::<[u32; 5]>() = [magic, size + 4, 3 | 1 << PKRU, 0, size];
         *area.add(512).cast::<u64>() = 3 | 1 << PKRU;
         *area.add(size as usize).cast::<u32>() = 0x4650_5845;
     }
-    context.uc_mcontext.fpregs = area.cast();
+    *vector_state(&mut context.uc_mcontext) = area;
 }
 
 /// Returns from a handler that has changed its frame in one of these ways.
@@ -32,9 +42,9 @@ fn return_through_forged_frame((way, address): (u8, usize)) {
     extern "C" fn forge(_: i32, _: &libc::siginfo_t, context: &mut ucontext_t) {
         let (machine, address) = (&mut context.uc_mcontext, WORD.load(SeqCst));
         match COUNT.load(SeqCst) as u8 {
-            b'v' => machine.fpregs = address as *mut _,
+            b'v' => *vector_state(machine) = address as *mut _,
             // SAFETY: the pointer is the frame's own.
-            b'm' => unsafe { (*machine.fpregs).mxcsr = !0 },
+            b'm' => unsafe { vector_state(machine).add(MXCSR).cast::<u32>().write(!0) },
             b's' => machine.gregs[libc::REG_RSP as usize] = address as i64,
             _ => machine.gregs[REG_RIP as usize] = address as i64,
         }

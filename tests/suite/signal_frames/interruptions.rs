@@ -112,7 +112,9 @@ fn stop_the_world(rounds: usize) -> bool {
     let tell_all = |signal, stopped| {
         IS_STOPPED.store(stopped != 0, SeqCst);
         // SAFETY: the threads never end.
-        assert!(threads.iter().all(|thread| unsafe { libc::pthread_kill(*thread, signal) } == 0));
+        assert!(
+            threads.iter().all(|thread| unsafe { libc::pthread_kill(*thread as _, signal) } == 0)
+        );
         wait_until("all threads have answered", || COUNT.load(SeqCst) == stopped);
     };
     (0..rounds).all(|_| {
@@ -140,7 +142,7 @@ fn cancel_a_computation((): ()) -> isize {
         }
     }
     type Body = extern "C" fn(*mut c_void) -> *mut c_void;
-    let (mut thread, mut result) = (0, ptr::null_mut());
+    let (mut thread, mut result) = (0 as _, ptr::null_mut());
     // SAFETY: glibc calls the body and expects it to unwind. The thread is joined once.
     unsafe {
         let body = mem::transmute::<*const (), Body>(compute as *const ());
@@ -171,9 +173,7 @@ both_backends!(
     #[test]
     fn a_handler_can_always_unwind_into_the_call_that_it_interrupted() {
         extern "C" fn walk(_: i32, _: &libc::siginfo_t, _: &mut ucontext_t) {
-            // SAFETY: the buffer has room for that many.
-            let depth = unsafe { libc::backtrace([ptr::null_mut(); 200].as_mut_ptr(), 200) };
-            WORD.store(depth as usize, SeqCst);
+            WORD.store(walk_stack().0, SeqCst);
         }
         sandboxes!(SB.timeout(LONG));
         let depths = |()| {

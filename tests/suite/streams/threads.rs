@@ -182,16 +182,14 @@ both_backends!(
         #[sandboxed(in = SB)]
         fn wait_for_signal(input: &mut (dyn Read + Send)) -> u8 {
             // SAFETY: the handler only sets a flag, and the body's thread outlives the other.
-            let body = unsafe {
-                libc::signal(libc::SIGUSR1, handle as extern "C" fn(i32) as usize);
-                libc::pthread_self()
-            };
+            unsafe { libc::signal(libc::SIGUSR1, handle as extern "C" fn(i32) as usize) };
+            let body = ThreadHandle::current();
             let mut byte = [0];
             thread::scope(|scope| {
                 scope.spawn(|| {
                     input.read_exact(&mut byte).unwrap();
                     // SAFETY: as above.
-                    unsafe { libc::pthread_kill(body, libc::SIGUSR1) };
+                    unsafe { libc::pthread_kill(body.raw(), libc::SIGUSR1) };
                 });
                 while !HANDLED.with(|handled| handled.swap(false, SeqCst)) {
                     std::hint::spin_loop();
