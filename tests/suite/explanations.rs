@@ -33,10 +33,7 @@ both_backends!(
         ] {
             assert_eq!(fault.address(), Some(WILD_ADDRESS));
             let text = headline(fault);
-            // Only x86-64 tells the kind of access.
-            if cfg!(target_arch = "x86_64") {
-                assert_mentions(&text, &format!("invalid {access} at {WILD_ADDRESS:#x}"));
-            }
+            assert_mentions(&text, &format!("invalid {access} at {WILD_ADDRESS:#x}"));
             assert_mentions(&text, &format!(" in {symbol}"));
             assert_mentions(&text, &format!("({}+0x", program.file_name().unwrap().display()));
         }

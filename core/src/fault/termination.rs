@@ -1,5 +1,9 @@
 //! The event that ended a guest, as its backend saw it.
 
+#[cfg(all(has_backends, target_arch = "aarch64"))]
+#[allow(unsafe_code)] // reads a private field of a signal's context
+mod syndrome;
+
 /// What an instruction tried to do with the address that faulted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -18,7 +22,8 @@ pub enum Access {
 pub struct Crash {
     /// The signal.
     pub signal: i32,
-    /// The address that was accessed. The processor gives none for a non-canonical one.
+    /// The address that was accessed. x86-64 gives none for a non-canonical one, and aarch64 drops
+    /// the top byte.
     pub address: Option<usize>,
     /// The kind of access.
     pub access: Access,
@@ -48,7 +53,9 @@ impl Crash {
             (context.gregs[libc::REG_RIP as usize] as usize, access)
         };
         #[cfg(target_arch = "aarch64")]
-        let (instruction, access) = (context.pc as usize, Access::Unknown);
+        // Without an address, the record is that of an earlier fault.
+        let (instruction, access) =
+            (context.pc as usize, address.map_or(Access::Unknown, |_| syndrome::access(context)));
         Self { signal, address, access, instruction }
     }
 }
