@@ -4,6 +4,7 @@
 #[macro_use]
 mod harness;
 
+mod aarch64;
 mod affinity;
 mod containers;
 mod faults;

@@ -2,7 +2,7 @@
 
 pub use native::{
     SYSCALL_LEN, instruction_pointer, set_instruction_pointer, set_syscall_result, stack_pointer,
-    syscall_arguments,
+    syscall_arguments, undo_restart,
 };
 
 #[cfg(target_arch = "x86_64")]
@@ -34,6 +34,9 @@ mod native {
     pub fn set_syscall_result(machine: &mut mcontext_t, result: usize) {
         machine.gregs[REG_RAX as usize] = result as i64;
     }
+
+    /// A trapped call has its number where a result goes, so the kernel never restarts it.
+    pub fn undo_restart(_: &mut mcontext_t, _behind_call: usize) {}
 }
 
 #[cfg(target_arch = "aarch64")]
@@ -61,5 +64,11 @@ mod native {
 
     pub fn set_syscall_result(machine: &mut mcontext_t, result: usize) {
         machine.regs[0] = result as u64;
+    }
+
+    /// A trapped call has its first argument where a result goes. If that looks like a request to
+    /// restart, the kernel has stepped back, and the call would be made twice.
+    pub fn undo_restart(machine: &mut mcontext_t, behind_call: usize) {
+        set_instruction_pointer(machine, behind_call);
     }
 }

@@ -47,6 +47,7 @@ unsafe impl SignalHandler for Supervisor {
         if info.code != SYS_SECCOMP {
             return deliver_reserved(worker, signal, frame);
         }
+        registers::undo_restart(frame.machine(), info.address);
         let number = if info.architecture == NATIVE { info.syscall.into() } else { FOREIGN_ENTRY };
         let call = Syscall { number, args: registers::syscall_arguments(frame.machine()) };
         let result = match serve_syscall(worker, &call, frame) {
