@@ -37,7 +37,7 @@ fn needs(backend: Backend) -> Calls {
             SYS_memfd_create SYS_ftruncate SYS_socketpair SYS_sendmsg SYS_recvmsg SYS_setsockopt
             SYS_shutdown SYS_kill SYS_execve SYS_setsid SYS_signalfd4 SYS_getppid SYS_capget SYS_recvfrom SYS_sendto
             SYS_waitid SYS_tgkill SYS_writev SYS_ioctl SYS_clock_getres SYS_getresuid SYS_getresgid SYS_getgroups;
-            SYS_dup2 SYS_poll
+            SYS_dup2 SYS_poll; SYS_dup3 SYS_ppoll
         ),
     }
 }

@@ -3,13 +3,17 @@
 use crate::fault::{Cause, FaultKind, Outcome};
 use crate::os::seccomp::fatal_among;
 
-/// Lists system calls as `(number, name)`. Those behind the semicolon only x86-64 has.
+/// Lists system calls as `(number, name)`. Those behind the first semicolon only x86-64 has.
+/// Behind the second are those that the C library makes in their place on aarch64.
 #[macro_export]
 macro_rules! system_calls {
-    ($($call:ident)* $(; $($legacy:ident)*)?) => {
+    ($($call:ident)* $(; $($legacy:ident)* $(; $($modern:ident)*)?)?) => {
         &[
             $((libc::$call, stringify!($call)),)*
-            $($(#[cfg(target_arch = "x86_64")] (libc::$legacy, stringify!($legacy)),)*)?
+            $(
+                $(#[cfg(target_arch = "x86_64")] (libc::$legacy, stringify!($legacy)),)*
+                $($(#[cfg(target_arch = "aarch64")] (libc::$modern, stringify!($modern)),)*)?
+            )?
         ]
     };
 }
