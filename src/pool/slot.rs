@@ -121,7 +121,8 @@ impl Slot {
     }
 
     pub(super) fn is_in_call(&self) -> bool {
-        self.is_busy() && self.holder() > RESTING
+        // The ordered load first: a cancel must not miss a slot whose caller has missed the cancel.
+        self.holder() > RESTING && self.is_busy()
     }
 
     pub fn share(&self) -> Arc<Self> {
