@@ -157,7 +157,7 @@ both_backends!(
         }
         let addresses = || {
             let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
-            pages.split(' ').next().unwrap().parse::<usize>().unwrap() * 4096
+            pages.split(' ').next().unwrap().parse::<usize>().unwrap() * crate::probes::page_size()
         };
         let begin = |number| {
             let mut call = Box::pin(hang(number));

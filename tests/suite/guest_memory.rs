@@ -54,7 +54,7 @@ fn peek(address: usize) -> u8 {
 }
 
 fn fill(address: usize, len: usize) {
-    (address..address + len).step_by(PAGE).for_each(|page| poke(page, 1u8));
+    (address..address + len).step_by(page_size()).for_each(|page| poke(page, 1u8));
 }
 
 fn run(code: usize) -> i32 {
@@ -358,8 +358,8 @@ both_backends!(
                 advise(pages, PAGE, 77),
                 advise(pages, 3 * PAGE, MADV_WILLNEED),
                 advise(pages + PAGE, 2 * PAGE, MADV_DONTNEED),
-                system_call(SYS_mincore, &[pages, 2 * PAGE, vector]),
-                system_call(SYS_mincore, &[gap, PAGE, vector]),
+                system_call(SYS_mincore, &[pages + PAGE - page_size(), 2 * page_size(), vector]),
+                system_call(SYS_mincore, &[gap, page_size(), vector]),
                 system_call(SYS_msync, &[shared, PAGE, MS_SYNC as usize]),
                 system_call(SYS_msync, &[shared + 1, PAGE, MS_SYNC as usize]),
                 system_call(SYS_msync, &[gap, PAGE, MS_ASYNC as usize]),

@@ -57,16 +57,17 @@ mod on_process_only {
         sandboxes!(SB.memory_limit(4 * MIB));
         // Each read maps the shared page of zeros, and takes a page of page table.
         let read_sparsely = |tables: usize| {
-            let size = tables * 2 * MIB;
+            let span = page_size() / size_of::<usize>() * page_size();
+            let size = tables * span;
             let start = map(size, libc::PROT_READ).unwrap();
             _ = system_call(libc::SYS_madvise, &[start, size, libc::MADV_NOHUGEPAGE as usize]);
-            for address in (start..start + size).step_by(2 * MIB) {
+            for address in (start..start + size).step_by(span) {
                 // SAFETY: the address is in the new, readable mapping.
                 unsafe { (address as *const u8).read_volatile() };
             }
         };
         SB.call(read_sparsely, 16).unwrap();
-        assert_eq!(kind_of(SB.call(read_sparsely, 4096)), FaultKind::OutOfMemory);
+        assert_eq!(kind_of(SB.call(read_sparsely, 16 * MIB / page_size())), FaultKind::OutOfMemory);
     }
 
     #[test]

@@ -54,7 +54,7 @@ both_backends!(
         sandboxes!(SB.memory_limit(16 * MIB));
         let read_zeros = |len| {
             let start = map(len, READ_WRITE).unwrap();
-            (start..start + len).step_by(PAGE).for_each(read);
+            (start..start + len).step_by(page_size()).for_each(read);
             linger();
         };
         SB.call(read_zeros, 48 * MIB).unwrap();
@@ -76,7 +76,7 @@ both_backends!(
             for part in (start..start + LEN).step_by(MIB) {
                 let protect = |to: i32| system_call(libc::SYS_mprotect, &[part, MIB, to as usize]);
                 protect(READ_WRITE).unwrap();
-                (part..part + MIB).step_by(PAGE).for_each(read);
+                (part..part + MIB).step_by(page_size()).for_each(read);
                 if writes {
                     // SAFETY: this part of the new mapping has just been made writable.
                     unsafe { (part as *mut u8).write_bytes(2, MIB) };
@@ -216,7 +216,7 @@ mod under_mpk {
         refuse(&[libc::SYS_ioctl], libc::ENOTTY);
         let read_zeros = |len| {
             let start = map(len, READ_WRITE).unwrap();
-            (start..start + len).step_by(PAGE).for_each(read);
+            (start..start + len).step_by(page_size()).for_each(read);
             leak(2);
         };
         SB.call(read_zeros, 32 * MIB).unwrap();

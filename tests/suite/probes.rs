@@ -5,13 +5,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use sandgate_core::guest::Guest;
+pub use sandgate_core::os::mapping::page_size;
 use sandgate_core::os::syscall;
 use sandgate_core::protocol::ToHost;
 use serde_fast::Sink;
 
 use crate::harness::*;
 
-/// A page, or on aarch64 a whole number of pages of each size that a kernel may have.
+/// The largest page that a kernel may have. A test that counts or touches pages needs [`page_size`].
 pub const PAGE: usize = if cfg!(target_arch = "aarch64") { 64 << 10 } else { 4096 };
 
 /// A system call's value, or its errno.

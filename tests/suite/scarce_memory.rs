@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::harness::*;
+use crate::probes::page_size;
 
 const ROOM: usize = 12 << 20;
 
@@ -46,7 +47,7 @@ fn with_room<R>(room: usize, work: impl FnOnce() -> R) -> R {
     };
     let statm = std::fs::read_to_string("/proc/self/statm").unwrap();
     let pages: usize = statm.split(' ').next().unwrap().parse().unwrap();
-    limit((pages * 4096 + room) as u64);
+    limit((pages * page_size() + room) as u64);
     let result = work();
     limit(libc::RLIM_INFINITY);
     result

@@ -11,6 +11,7 @@ use nix::sys::signal::Signal;
 use sandgate_core::fault::loaded_code;
 use sandgate_core::guest;
 use sandgate_core::os::checkers::is_under_valgrind;
+use sandgate_core::os::mapping::LARGEST_PAGE;
 use sandgate_core::os::process::{exit_now, umask};
 use sandgate_core::os::seccomp;
 use sandgate_core::policy::files::OPTIONAL_CALLS;
@@ -32,7 +33,7 @@ use crate::transport::framing;
 use crate::worker::{self, DescriptorLayout, STACK_GUARD, WorkerConfig};
 
 /// Stack for the call loop's own frames.
-const OWN_FRAMES: usize = 64 << 10;
+const OWN_FRAMES: usize = LARGEST_PAGE;
 
 /// `construct` runs the program's constructors, if they have not run, or reports an earlier failure
 /// to list the host's files.

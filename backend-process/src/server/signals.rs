@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SaFlags, SigSet, SigmaskHow, Signal, sigprocmask};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use sandgate_core::os::mapping::LARGEST_PAGE;
 use sandgate_core::policy::Switches;
 
 use crate::sys::c_library::OWN_SIGNALS;
@@ -51,7 +52,7 @@ unsafe impl SignalHandler for PassToMainThread {
 
 /// Returns the main thread's signal stack.
 pub fn install_supervisor(switches: Switches) -> io::Result<SignalStack> {
-    let stack = GuardedStack::new(64 << 10, 256 << 10)?.use_for_signals()?;
+    let stack = GuardedStack::new(LARGEST_PAGE, 4 * LARGEST_PAGE)?.use_for_signals()?;
     // First through libc, to learn how a handler returns.
     signals::set_handler::<Supervisor>(Signal::SIGSYS, SaFlags::empty())?;
     // It stays on the guest's stack: a signal stack of the guest's may be too small for it, and a

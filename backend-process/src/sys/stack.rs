@@ -2,7 +2,7 @@
 
 use std::{io, mem, ptr};
 
-use sandgate_core::os::mapping::{Mapping, page_size};
+use sandgate_core::os::mapping::{LARGEST_PAGE, Mapping, page_size};
 use sandgate_core::os::syscall;
 
 use super::signal_frame::SignalStack;
@@ -11,9 +11,11 @@ use super::signal_frame::SignalStack;
 pub struct GuardedStack(Mapping);
 
 impl GuardedStack {
-    /// Both sizes are multiples of a page.
+    /// `guard` is a multiple of the largest page, and `size` of this machine's.
     pub fn new(guard: usize, size: usize) -> io::Result<Self> {
-        assert!(guard != 0 && [guard, size].iter().all(|it| it.is_multiple_of(page_size())));
+        assert!(
+            guard != 0 && guard.is_multiple_of(LARGEST_PAGE) && size.is_multiple_of(page_size())
+        );
         Mapping::stack(guard, size).map(Self)
     }
 

@@ -25,6 +25,9 @@ pub const NO_ACCESS: i32 = libc::PROT_NONE;
 /// Whether a page of a sparse mapping is accessible only after [`Mapping::populate`].
 pub const MUST_POPULATE: bool = false;
 
+/// The largest page that a kernel may have. A fixed size that is mapped or protected is a multiple.
+pub const LARGEST_PAGE: usize = 64 << 10;
+
 /// The size of a page.
 pub fn page_size() -> usize {
     auxiliary(libc::AT_PAGESZ)

@@ -4,10 +4,14 @@ use std::io;
 use std::mem::ManuallyDrop;
 
 use super::{FIRST_VIEW, Mailbox, PAYLOADS_AT};
-use crate::os::mapping::{MUST_POPULATE, Mapping, NO_ACCESS, READ_WRITE};
+use crate::os::mapping::{LARGEST_PAGE, MUST_POPULATE, Mapping, NO_ACCESS, READ_WRITE};
 
 /// Pages past this are given back after each call.
 const RETAINED: usize = 32 << 20;
+
+// Views and fences end at multiples of `FIRST_VIEW`, so on a page of any size.
+const _: () =
+    assert!(FIRST_VIEW.is_multiple_of(LARGEST_PAGE) && RETAINED.is_multiple_of(FIRST_VIEW));
 
 impl Mailbox {
     /// Makes payload offsets below `end` accessible.

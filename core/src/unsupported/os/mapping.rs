@@ -15,8 +15,10 @@ pub const NO_ACCESS: i32 = 0;
 pub const MUST_POPULATE: bool = true;
 
 /// A multiple of the size of a page on every system.
+pub const LARGEST_PAGE: usize = 64 << 10;
+
 pub fn page_size() -> usize {
-    64 << 10
+    LARGEST_PAGE
 }
 
 pub fn is_overcommit_strict() -> bool {

@@ -103,15 +103,17 @@ fn map_anonymous(address: usize, len: usize, flags: i32) -> usize {
 fn discard(start: usize, len: usize, is_anonymous: bool) {
     system_call(libc::SYS_madvise, &[start, len, libc::MADV_DONTNEED as usize]).unwrap();
     if is_anonymous {
-        system_call(libc::SYS_mprotect, &[start, PAGE, READ_WRITE as usize]).unwrap();
-        assert_eq!(hash_of(start, PAGE), hash(&[0; PAGE]));
+        system_call(libc::SYS_mprotect, &[start, page_size(), READ_WRITE as usize]).unwrap();
+        assert_eq!(hash_of(start, page_size()), hash(&vec![0; page_size()]));
     }
 }
 
 /// Returns false if the area now has a hole, which anything may come to fill.
 fn change_pages(start: usize, len: usize, change: PageChange, is_anonymous: bool) -> bool {
     match change {
-        PageChange::Write => (start..start + len).step_by(PAGE).for_each(|it| scribble(it, 16)),
+        PageChange::Write => {
+            (start..start + len).step_by(page_size()).for_each(|it| scribble(it, 16))
+        }
         PageChange::Discard => discard(start, len, is_anonymous),
         PageChange::Protect(to) => attempt(libc::SYS_mprotect, &[start, len, to as usize]),
         PageChange::Replace => {
@@ -138,7 +140,7 @@ pub fn make(changes: Vec<Change>) {
     for change in changes {
         match change {
             Change::Pages { area, first, count, change } => {
-                let (start, len) = (layout.areas[area] + first * PAGE, count * PAGE);
+                let (start, len) = (layout.areas[area] + first * page_size(), count * page_size());
                 is_whole[area] =
                     is_whole[area] && change_pages(start, len, change, area < FIRST_FILE_AREA);
             }
@@ -152,7 +154,7 @@ pub fn make(changes: Vec<Change>) {
             }
             Change::FreeBlocks => blocks.clear(),
             Change::Allocate(len) => mem::forget(vec![1u8; len]),
-            Change::ShareMemory => scribble(map_anonymous(0, PAGE, libc::MAP_SHARED), 16),
+            Change::ShareMemory => scribble(map_anonymous(0, page_size(), libc::MAP_SHARED), 16),
             Change::Seek(number) => attempt(libc::SYS_lseek, &[number, 100]),
             Change::SetFlags(number) => {
                 attempt(libc::SYS_fcntl, &[number, libc::F_SETFL as _, libc::O_NONBLOCK as _]);

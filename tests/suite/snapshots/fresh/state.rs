@@ -26,7 +26,10 @@ pub const FIRST_FILE_AREA: usize = 6;
 pub const NUMBERS: usize = 16;
 pub const SIGNALS: [i32; 5] = [libc::SIGUSR1, libc::SIGUSR2, libc::SIGHUP, libc::SIGWINCH, 40];
 pub const READ_WRITE: i32 = PROT_READ | PROT_WRITE;
-const AREA: usize = AREA_PAGES * PAGE;
+
+fn area_size() -> usize {
+    AREA_PAGES * page_size()
+}
 
 pub struct Layout {
     pub directory: PathBuf,
@@ -90,7 +93,7 @@ pub fn hash_of(address: usize, len: usize) -> u64 {
 /// It looks at both ends of each page's worth, where every change shows. More is too slow to emulate.
 pub fn hash(bytes: &[u8]) -> u64 {
     let mut hasher = DefaultHasher::new();
-    for page in bytes.chunks(PAGE) {
+    for page in bytes.chunks(page_size()) {
         (page.first_chunk::<16>(), page.last()).hash(&mut hasher);
     }
     hasher.finish()
@@ -133,15 +136,17 @@ pub fn limit_descriptors(most: usize) {
 
 fn map_areas(data: &File) -> [usize; AREAS] {
     let anonymous = |step: usize, protection: i32| {
-        let start = map(AREA, READ_WRITE).unwrap();
-        (start..start + AREA).step_by(step * PAGE).for_each(|page| scribble(page, 64));
-        issue(libc::SYS_mprotect, &[start, AREA, protection as usize]);
+        let start = map(area_size(), READ_WRITE).unwrap();
+        (start..start + area_size())
+            .step_by(step * page_size())
+            .for_each(|page| scribble(page, 64));
+        issue(libc::SYS_mprotect, &[start, area_size(), protection as usize]);
         start
     };
     let of_file = |flags: i32, protection: i32| {
-        let args = [0, AREA, protection as usize, flags as usize, data.as_raw_fd() as usize];
+        let args = [0, area_size(), protection as usize, flags as usize, data.as_raw_fd() as usize];
         let start = issue(libc::SYS_mmap, &args);
-        scribble(start + 3 * PAGE, 2 * PAGE);
+        scribble(start + 3 * page_size(), 2 * page_size());
         start
     };
     [
@@ -150,7 +155,7 @@ fn map_areas(data: &File) -> [usize; AREAS] {
         anonymous(1, PROT_READ),
         anonymous(11, PROT_READ),
         anonymous(2, PROT_NONE),
-        map(AREA, PROT_NONE).unwrap(),
+        map(area_size(), PROT_NONE).unwrap(),
         of_file(MAP_PRIVATE, READ_WRITE),
         of_file(MAP_PRIVATE, PROT_READ),
         of_file(MAP_SHARED, PROT_READ),
@@ -170,11 +175,11 @@ pub fn build(directory: PathBuf) -> (Vec<String>, Own) {
 
     fs::create_dir_all(directory.join("inner")).unwrap();
     env::set_current_dir(&directory).unwrap();
-    fs::write(DATA, vec![9; AREA]).unwrap();
+    fs::write(DATA, vec![9; area_size()]).unwrap();
     let data = File::open(DATA).unwrap();
     let areas = map_areas(&data);
-    let wiped = areas[0] + 70 * PAGE;
-    issue(libc::SYS_madvise, &[wiped, PAGE, libc::MADV_WIPEONFORK as usize]);
+    let wiped = areas[0] + 70 * page_size();
+    issue(libc::SYS_madvise, &[wiped, page_size(), libc::MADV_WIPEONFORK as usize]);
     let data = data.into_raw_fd() as usize;
     issue(libc::SYS_lseek, &[data, 7]);
     let copies = [data, issue(libc::SYS_dup3, &[data, 11])];
@@ -208,16 +213,16 @@ fn mappings() -> Vec<(Range<usize>, String)> {
 }
 
 fn describe_area(start: usize, listed: &[(Range<usize>, String)], wiped: usize) -> String {
-    let pages = || (start..start + AREA).step_by(PAGE);
+    let pages = || (start..start + area_size()).step_by(page_size());
     let rights_of = |page| listed.iter().find(|(range, _)| range.contains(&page)).map(|it| &*it.1);
     let mut rights = Vec::from_iter(pages().map(rights_of));
     rights.dedup();
     let is_closed = rights == [Some("---p")];
     let set_closed_to = |protection: i32| {
-        is_closed.then(|| issue(libc::SYS_mprotect, &[start, AREA, protection as usize]))
+        is_closed.then(|| issue(libc::SYS_mprotect, &[start, area_size(), protection as usize]))
     };
     set_closed_to(PROT_READ);
-    let hash = combined(pages().filter(|it| *it != wiped).map(|it| hash_of(it, PAGE)));
+    let hash = combined(pages().filter(|it| *it != wiped).map(|it| hash_of(it, page_size())));
     set_closed_to(PROT_NONE);
     format!("{rights:?} {hash}")
 }
