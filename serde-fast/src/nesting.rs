@@ -13,8 +13,9 @@ pub const MAX_DEPTH: usize = 256;
 /// The most of the caller's stack that encoding or decoding uses, in bytes.
 ///
 /// It leaves a 256 KiB stack room for the caller and for the level that crosses it, as long as no
-/// single type is larger than about 8 KiB. On x86-64, and on AArch64 outside Windows, a recursive value
-/// moves to a stack of its own long before that. Any other value that reaches the limit is refused.
+/// single type is larger than about 8 KiB. On x86, 64-bit RISC-V, and AArch64 outside Windows, a
+/// recursive value moves to a stack of its own long before that. Any other value that reaches the
+/// limit is refused.
 pub const MAX_STACK: usize = 160 << 10;
 
 /// The stack that must be left where a type may recurse, for all its levels up to the next such place.

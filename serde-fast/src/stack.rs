@@ -16,7 +16,15 @@ pub(crate) const fn usable(size: usize) -> usize {
 
 pub(crate) use imp::{CAN_SWITCH, on_new_stack};
 
-#[cfg(all(any(target_arch = "x86_64", all(target_arch = "aarch64", not(windows))), not(miri)))]
+#[cfg(all(
+    any(
+        target_arch = "x86_64",
+        target_arch = "x86",
+        target_arch = "riscv64",
+        all(target_arch = "aarch64", not(windows))
+    ),
+    not(miri)
+))]
 mod imp {
     use std::cell::Cell;
 
@@ -62,7 +70,12 @@ mod imp {
 }
 
 #[cfg(not(all(
-    any(target_arch = "x86_64", all(target_arch = "aarch64", not(windows))),
+    any(
+        target_arch = "x86_64",
+        target_arch = "x86",
+        target_arch = "riscv64",
+        all(target_arch = "aarch64", not(windows))
+    ),
     not(miri)
 )))]
 mod imp {

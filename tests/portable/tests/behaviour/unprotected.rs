@@ -80,10 +80,10 @@ fn messages_grow_up_to_their_limit() {
 #[test]
 fn values_nest_up_to_their_limit() {
     let chain = |links| (0..links).fold(Chain(None), |inner, _| Chain(Some(inner.into())));
-    // Only some targets can go on in another stack.
-    let deep = if cfg!(target_arch = "x86_64") { 120 } else { 20 };
-    assert_eq!(echo(&PLAIN, chain(deep)).unwrap(), chain(deep));
-    assert_eq!(echo(&PLAIN, chain(300)).unwrap_err().kind(), FaultKind::TooLarge);
+    for sandbox in [&PLAIN, &CBOR] {
+        assert_eq!(echo(sandbox, chain(120)).unwrap(), chain(120));
+        assert_eq!(echo(sandbox, chain(300)).unwrap_err().kind(), FaultKind::TooLarge);
+    }
 }
 
 #[test]
