@@ -1,6 +1,11 @@
 //! The memory checkers that a program may run under.
 
+use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+
+use super::mapping::Mapping;
+use super::memfd::sealed_file;
 
 // Each sanitizer's runtime defines one of these. They are weak, which Rust cannot say.
 std::arch::global_asm!(
@@ -29,4 +34,13 @@ pub fn is_under_valgrind() -> bool {
     // The loader has removed the variable if the start was privileged.
     std::env::var_os("LD_PRELOAD")
         .is_some_and(|list| list.as_bytes().windows(NAME.len()).any(|part| part == NAME))
+}
+
+/// Valgrind refuses [`Mapping::another_view`]. Under it, this makes `size` bytes of shared memory, and
+/// returns the means to map as many of them as are asked for.
+pub fn memory_under_valgrind(
+    size: usize,
+) -> io::Result<Option<impl Fn(usize) -> io::Result<Mapping> + Send + Sync>> {
+    let file = is_under_valgrind().then(|| sealed_file(size)).transpose()?;
+    Ok(file.map(|file| move |size| Mapping::shared(file.as_fd(), size, true)))
 }

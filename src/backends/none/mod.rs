@@ -12,9 +12,9 @@ use sandgate_core::fault::{Cause, Location, Outcome, Termination};
 use sandgate_core::host::{
     Backend, Config, Control, GuestFiles, Instance, SharedMemory, Template, diagnose,
 };
-use sandgate_core::os::cpus;
 use sandgate_core::os::mapping::{Mapping, page_size};
 use sandgate_core::os::signals::without_signals;
+use sandgate_core::os::{checkers, cpus};
 use sandgate_core::protocol::mailbox::{self, FIRST_VIEW, Mailbox};
 use sandgate_core::protocol::{CallFlags, StderrTail};
 
@@ -28,10 +28,8 @@ impl Backend for Unprotected {
         let failed = |error: std::io::Error| Cause::unavailable("map the guest's memory", error);
         let limit = self.0.guest.max_message;
         let size = mailbox::size_for(limit);
-        let view = Mapping::start_of_shared_anonymous(size, FIRST_VIEW, (0, page_size()))
-            .map_err(failed)?;
-        let theirs = Mailbox::new(view.another_view(FIRST_VIEW).map_err(failed)?, size, limit);
-        let mailbox = Mailbox::new(view, size, limit);
+        let mailbox = new_mailbox(size, limit).map_err(failed)?;
+        let theirs = mailbox.twin().map_err(failed)?;
         mailbox.set_guest_config(&self.0.guest);
         let (turn, guests_turn) = Turn::pair();
         let mut thread = GuestThread { turn, files: SharedTable::default() };
@@ -54,6 +52,14 @@ impl Backend for Unprotected {
                 .into(),
         ]
     }
+}
+
+fn new_mailbox(size: usize, limit: usize) -> std::io::Result<Mailbox> {
+    if let Some(viewer) = checkers::memory_under_valgrind(size)? {
+        return Ok(Mailbox::new(viewer(FIRST_VIEW)?, size, limit).with_viewer(Arc::new(viewer)));
+    }
+    let view = Mapping::start_of_shared_anonymous(size, FIRST_VIEW, (0, page_size()))?;
+    Ok(Mailbox::new(view, size, limit))
 }
 
 struct GuestThread {

@@ -51,6 +51,18 @@ pub mod image {
     }
 }
 
+pub mod checkers {
+    use std::io;
+
+    use super::mapping::Mapping;
+
+    pub type Viewer = fn(usize) -> io::Result<Mapping>;
+
+    pub fn memory_under_valgrind(_: usize) -> io::Result<Option<Viewer>> {
+        Ok(None)
+    }
+}
+
 pub mod cpus {
     pub fn unpinned<T>(work: impl FnOnce() -> T) -> T {
         work()

@@ -9,6 +9,7 @@ mod coverage;
 #[cfg(sanitized)]
 mod sanitizer;
 mod systemd;
+mod valgrind;
 mod workout;
 
 use sandgate::{Backend, FaultKind, Sandbox, SandboxBuilder, Start, Threat};
@@ -25,6 +26,7 @@ fn main() {
         ["leaves-root"] => capabilities::leave_root(),
         ["steers", program] => capabilities::try_to_steer(program),
         ["fills-arenas"] => arenas::fill(),
+        ["overflows-unprotected"] => valgrind::overflow(),
         ["counted", wanted] => coverage::run(wanted),
         #[cfg(sanitized)]
         ["overflows"] => sanitizer::overflow(),
