@@ -3,7 +3,7 @@
 use std::{io, mem, ptr};
 
 use sandgate_core::os::mapping::{LARGEST_PAGE, Mapping, page_size};
-use sandgate_core::os::syscall;
+use sandgate_core::os::{checkers, syscall};
 
 use super::signal_frame::SignalStack;
 
@@ -50,6 +50,7 @@ impl GuardedStack {
 
     /// Runs `entry` on this stack for good. Its return address is 0, where a backtrace ends.
     pub fn switch_to(self, entry: extern "C" fn() -> !) -> ! {
+        checkers::announce_stack(self.guard_start()..self.top());
         // SAFETY: the stack is unused, and its top is aligned to a page. This frame never ends, which
         // keeps the stack mapped.
         unsafe {

@@ -10,7 +10,10 @@ pub fn fill() {
     let sandbox = crate::sandbox("mpk").instances(4096).build();
     sandbox.warm_up().unwrap();
     let (guests, report) = (sandbox.stats().idle, sandbox.report().to_string());
-    assert!((200..CALLERS).contains(&guests) && report.contains(&format!("now {guests}")), "{report}");
+    assert!(
+        (200..CALLERS).contains(&guests) && report.contains(&format!("now {guests}")),
+        "{report}"
+    );
     eprintln!("{guests} guests");
 
     let nap = |()| thread::sleep(Duration::from_secs(3));

@@ -1,5 +1,6 @@
 //! A program that has `CAP_NET_BIND_SERVICE`, and is run by an ordinary user.
 
+use std::ffi::{CString, c_void};
 use std::io::ErrorKind;
 use std::net::UdpSocket;
 use std::os::fd::OwnedFd;
@@ -47,6 +48,16 @@ pub fn leave_root() {
     become_nobody();
     let sandbox = crate::sandbox("process").allow_network().build();
     assert!(!sandbox.call(may_bind, PRIVILEGED_PORT).unwrap());
+}
+
+/// Has `tests/hosts/plugin` start its sandboxes. It aborts, with the reason, if they cannot.
+pub fn start_plugin(path: &str) {
+    let path = CString::new(path).unwrap();
+    // SAFETY: both names are C strings, and the plug-in's `start` has this type.
+    unsafe {
+        let start = libc::dlsym(libc::dlopen(path.as_ptr(), libc::RTLD_NOW), c"start".as_ptr());
+        std::mem::transmute::<*mut c_void, Option<extern "C" fn()>>(start).unwrap()();
+    }
 }
 
 /// Starts the privileged `program` as a fork server of this unprivileged one.

@@ -24,6 +24,7 @@ fn main() {
         }
         ["capable", wanted] => capabilities::guests_have_none(wanted),
         ["leaves-root"] => capabilities::leave_root(),
+        ["loads", plugin] => capabilities::start_plugin(plugin),
         ["steers", program] => capabilities::try_to_steer(program),
         ["fills-arenas"] => arenas::fill(),
         ["overflows-unprotected"] => valgrind::overflow(),
