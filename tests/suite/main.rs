@@ -29,6 +29,7 @@ mod host_threads;
 mod lifecycle;
 mod limits;
 mod mailbox_memory;
+mod many_instances;
 mod measuring;
 mod memory_accounting;
 mod optional_backends;
