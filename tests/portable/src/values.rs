@@ -1,7 +1,7 @@
 //! Functions whose arguments and results are data.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, OsStr, OsString};
+use std::ffi::{CStr, OsStr};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -53,8 +53,8 @@ pub struct Query<'a> {
 }
 
 #[sandboxed(in = PLAIN)]
-pub fn names(name: &OsStr, path: &Path, query: Query<'_>) -> io::Result<(OsString, [PathBuf; 2])> {
-    ran(Ok((name.into(), [path.into(), query.path.into()])))
+pub fn names(name: &OsStr, path: &Path, query: Query<'_>) -> io::Result<[PathBuf; 3]> {
+    ran(Ok([name.into(), path.into(), query.path.into()]))
 }
 
 #[sandboxed(in = PLAIN)]

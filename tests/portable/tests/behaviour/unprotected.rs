@@ -51,8 +51,7 @@ fn names_that_are_not_unicode_stay_as_they_are() {
     #[cfg(windows)]
     let name: OsString = std::os::windows::ffi::OsStringExt::from_wide(&[97, 0xdc00, 0xd800, 233]);
     let path = Path::new(&name);
-    let expected = (name.clone(), [path.to_owned(), path.to_owned()]);
-    assert_eq!(names(&name, path, Query { path }).unwrap(), expected);
+    assert_eq!(names(&name, path, Query { path }).unwrap(), [path; 3]);
 }
 
 #[test]
