@@ -1,4 +1,4 @@
-//! Turns the bytes of [`OsStr::as_encoded_bytes`] back into a string.
+//! Turns the bytes of `OsStr::as_encoded_bytes` back into a string.
 //!
 //! Any bytes are one on Unix. Elsewhere the functions return `None` for those that no string has.
 #![allow(unsafe_code, reason = "views bytes that have been checked as a string")]
