@@ -16,6 +16,11 @@ trap 'rm -rf "$scratch"' EXIT
 # shellcheck disable=SC2034 # for those scripts
 shared_release=(--release --package sandgate --features 'sandgate/async,sandgate/cbor')
 
+# For a release build whose speed decides nothing. It takes about half the time.
+optimise_lightly() {
+    export CARGO_PROFILE_RELEASE_OPT_LEVEL=1 CARGO_PROFILE_RELEASE_DEBUG=false
+}
+
 step() {
     printf '\n==> [%ds] %s\n' "$SECONDS" "$*"
 }
