@@ -6,6 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 
 use sandgate_core::guest::entry::Startup;
+use sandgate_core::os::image;
 use sandgate_core::os::process::{
     become_guest_image, exit_now, is_privileged_start, is_set_id_start,
 };
@@ -20,6 +21,10 @@ use crate::sys::descriptor;
 /// Call it only from the `.init_array` hook that `startup` describes.
 pub unsafe fn enter_if_server(startup: Startup) {
     let Some(number) = inherited_socket() else { return };
+    // Several parts of a program may each have a copy of sandgate, and libraries' hooks run first.
+    if image::is_library() && !image::is_last_preloaded() {
+        return;
+    }
     // The variable comes from whoever started the program, so it must not steer one that has more
     // rights than they have. Nor may `main` run twice, as it would if a host that has dropped its
     // rights got them back here.

@@ -125,6 +125,12 @@ fn loaders_name() -> Option<&'static CStr> {
     }
 }
 
+/// Whether the image is the library that `LD_PRELOAD` names last, as a host does its own.
+pub fn is_last_preloaded() -> bool {
+    let list = std::env::var_os("LD_PRELOAD").unwrap_or_default();
+    list.as_bytes().rsplit(|byte| *byte == b':').next() == loaders_name().map(CStr::to_bytes)
+}
+
 /// The path by which a library was loaded.
 pub fn loaded_as() -> Option<PathBuf> {
     loaders_name().map(|name| OsStr::from_bytes(name.to_bytes()).into())

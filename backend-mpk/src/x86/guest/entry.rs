@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use sandgate_core::fault::{Cause, FaultKind};
 use sandgate_core::guest::entry::Startup;
 use sandgate_core::guest::{self, Guest, HostLink, SharedExchange};
-use sandgate_core::os::coverage;
 use sandgate_core::os::mapping::Mapping;
 use sandgate_core::os::process::auxiliary;
+use sandgate_core::os::{coverage, image};
 use sandgate_core::protocol::Mailbox;
 
 use crate::x86::abi::{AT_SANDGATE, BootInfo, SYS_SHARE_EXCHANGE, exit_reason};
@@ -119,6 +119,10 @@ pub unsafe fn enter_if_guest(startup: Startup) {
     let Some(boot) = (unsafe { (auxiliary(AT_SANDGATE) as *const BootInfo).as_ref() }) else {
         return;
     };
+    // Only a program has such guests. One of its libraries may have another copy of sandgate.
+    if image::is_library() {
+        return;
+    }
     LEAVE.store(boot.leave, Relaxed);
     HOST_RIGHTS.store(boot.host_rights as u32, Relaxed);
     guest::prepare();
