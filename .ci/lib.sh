@@ -16,9 +16,9 @@ trap 'rm -rf "$scratch"' EXIT
 # shellcheck disable=SC2034 # for those scripts
 shared_release=(--release --package sandgate --features 'sandgate/async,sandgate/cbor')
 
-# For a release build whose speed decides nothing. It takes about half the time.
-optimise_lightly() {
-    export CARGO_PROFILE_RELEASE_OPT_LEVEL=1 CARGO_PROFILE_RELEASE_DEBUG=false
+# optimise_at LEVEL: shortens a release build whose speed decides nothing.
+optimise_at() {
+    export CARGO_PROFILE_RELEASE_OPT_LEVEL=$1 CARGO_PROFILE_RELEASE_DEBUG=false
 }
 
 step() {

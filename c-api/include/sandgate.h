@@ -94,7 +94,7 @@ typedef uint32_t sandgate_on_refusal;
 // A function that runs in a guest. Its result reaches the caller, to whom sandgate leaves its meaning.
 //
 // It must be in the same executable or shared library as sandgate. A C++ exception that leaves it
-// is `SANDGATE_FAULT_ABORT`.
+// is `SANDGATE_FAULT_ABORT`, and `pthread_exit` is a fault too.
 typedef int (*sandgate_function)(struct sandgate_arg *args, size_t count);
 
 // What a sandbox's guests may do with a shared buffer.
@@ -187,14 +187,17 @@ typedef void (*sandgate_log_handler)(void *context,
 // From `sandgate_arg_shared`.
 #define SANDGATE_ARG_SHARED 6
 
+// From `sandgate_arg_writable_shared`.
+#define SANDGATE_ARG_WRITABLE_SHARED 7
+
 // From `sandgate_arg_fd`.
-#define SANDGATE_ARG_FD 7
+#define SANDGATE_ARG_FD 8
 
 // From `sandgate_arg_kept_fd`.
-#define SANDGATE_ARG_KEPT_FD 8
+#define SANDGATE_ARG_KEPT_FD 9
 
 // From `sandgate_arg_returned_fd`.
-#define SANDGATE_ARG_RETURNED_FD 9
+#define SANDGATE_ARG_RETURNED_FD 10
 
 // In this process, behind an x86 protection key. It holds bugs, but not hostile code.
 #define SANDGATE_BACKEND_MPK 1
@@ -236,16 +239,16 @@ typedef void (*sandgate_log_handler)(void *context,
 #define SANDGATE_ACCESS_READ_WRITE 52
 
 // An error.
-#define SANDGATE_LOG_ERROR 1
+#define SANDGATE_LOG_ERROR 61
 
 // Such as a fault, or a line of a guest's stderr.
-#define SANDGATE_LOG_WARN 2
+#define SANDGATE_LOG_WARN 62
 
 // Such as the choice of a backend.
-#define SANDGATE_LOG_INFO 3
+#define SANDGATE_LOG_INFO 63
 
 // Such as the start of a guest.
-#define SANDGATE_LOG_DEBUG 4
+#define SANDGATE_LOG_DEBUG 64
 
 #ifdef __cplusplus
 extern "C" {
@@ -283,10 +286,14 @@ struct sandgate_arg sandgate_arg_inout(void *data, size_t size);
 // none, or the call failed.
 struct sandgate_arg sandgate_arg_allocated(void);
 
-// A shared buffer that the sandbox has been granted. The function finds it at `data`, without a copy.
+// A shared buffer that the sandbox has been granted, to read. The function finds it at `data`,
+// without a copy. The caller keeps it.
 //
-// The guest can reach it there until it is freed, also in later calls. The caller keeps it.
+// That guest can reach it there, with all the access of its grant, until either is gone.
 struct sandgate_arg sandgate_arg_shared(const struct sandgate_shared *shared);
+
+// Like `sandgate_arg_shared`, to read and write. A guest passes one on only if it has it so itself.
+struct sandgate_arg sandgate_arg_writable_shared(const struct sandgate_shared *shared);
 
 // An open file, pipe or socket, lent for the call. The caller keeps its descriptor.
 //
@@ -300,7 +307,8 @@ struct sandgate_arg sandgate_arg_kept_fd(int fd);
 // A descriptor that the function returns. It sets `fd` to one of its own, which sandgate closes.
 //
 // The caller's `fd` becomes a copy with `FD_CLOEXEC`, which the caller must `close`. It is -1 if the
-// function set none, or the call failed.
+// function set none, or the call failed. It may be any file, pipe or socket that the guest has, so
+// it may block, and a write to it may raise `SIGPIPE`.
 struct sandgate_arg sandgate_arg_returned_fd(void);
 
 // Makes a set of the default settings, which the caller owns until `sandgate_config_free`.
@@ -357,7 +365,7 @@ sandgate_status sandgate_config_memory_limit(struct sandgate_config *config, siz
 // Sets the size of a guest's main stack, from 64 KiB to 2 GiB. The default is 8 MiB.
 sandgate_status sandgate_config_stack_size(struct sandgate_config *config, size_t bytes);
 
-// Bounds a call's arguments, and also its results. The default is 1 GiB, and the most 16 GiB.
+// Bounds a call's arguments, and also its results. The default is 1 GiB. More than 16 GiB counts as that.
 sandgate_status sandgate_config_max_message(struct sandgate_config *config, size_t bytes);
 
 // Gives each guest an empty /tmp of its own, which holds up to `bytes`.
@@ -413,7 +421,7 @@ sandgate_status sandgate_sandbox_new(const char *name,
 sandgate_status sandgate_sandbox_free(struct sandgate_sandbox *sandbox);
 
 // Takes a fresh guest for the sole use of `session`, which the caller owns until
-// `sandgate_sandbox_free`. It goes wherever a sandbox does.
+// `sandgate_sandbox_free`. It goes where a sandbox does, but takes no setup or snapshot, and is no callee.
 //
 // The guest keeps its state from call to call, even in a transient sandbox. It counts as one of
 // the sandbox's instances, and this waits for one as a call does.
@@ -457,7 +465,8 @@ bool sandgate_in_guest(void);
 // you check it. Each buffer takes two descriptors: put many small things in one.
 sandgate_status sandgate_shared_new(size_t size, struct sandgate_shared **shared, void **data);
 
-// Lets a sandbox and its sessions use the buffer. Write access cannot be taken back.
+// Lets a sandbox and all its sessions use the buffer, even if `sandbox` is one session. Write access
+// cannot be taken back.
 sandgate_status sandgate_shared_grant(struct sandgate_shared *shared,
                                       const struct sandgate_sandbox *sandbox,
                                       sandgate_access access);
@@ -467,9 +476,9 @@ sandgate_status sandgate_shared_free(struct sandgate_shared *shared);
 
 // Runs `function` on `args` in a guest of the sandbox, and puts what it returns in `result`.
 //
-// `result` may be null, and so may `args` if `count` is 0. The caller keeps `args`. Outputs come
-// back whatever the function returns, but only with `SANDGATE_OK`: a failure writes none of them.
-// After a fault the next call gets a fresh guest.
+// `result` may be null, and so may `args` if `count` is 0. The caller keeps `args`, which must not lie
+// in a shared buffer. Outputs come back whatever the function returns. A failure leaves their bytes
+// and `result` as they were, and sets each `used` to 0. After a fault the next call gets a fresh guest.
 sandgate_status sandgate_call(const struct sandgate_sandbox *sandbox,
                               sandgate_function function,
                               struct sandgate_arg *args,
@@ -506,7 +515,7 @@ sandgate_status sandgate_snapshot(const struct sandgate_sandbox *sandbox,
 
 // Has `handler` take the events of all sandboxes, from `SANDGATE_LOG_ERROR` to `level`.
 //
-// It works once in a process. The caller keeps `context`, which may be null, valid from then on.
+// It works once in a process. The handler and `context`, which may be null, must stay valid from then on.
 sandgate_status sandgate_set_log_handler(sandgate_log_level level,
                                          sandgate_log_handler handler,
                                          void *context);

@@ -3,7 +3,11 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 
+use sandgate::__private::by_address;
+
+use crate::boundary::null;
 use crate::handles::sandgate_shared;
+use crate::status::{Failure, Outcome};
 
 /// The most arguments that one call takes.
 pub const SANDGATE_MAX_ARGS: usize = 16;
@@ -23,12 +27,14 @@ pub const SANDGATE_ARG_INOUT: sandgate_arg_kind = 4;
 pub const SANDGATE_ARG_ALLOCATED: sandgate_arg_kind = 5;
 /// From `sandgate_arg_shared`.
 pub const SANDGATE_ARG_SHARED: sandgate_arg_kind = 6;
+/// From `sandgate_arg_writable_shared`.
+pub const SANDGATE_ARG_WRITABLE_SHARED: sandgate_arg_kind = 7;
 /// From `sandgate_arg_fd`.
-pub const SANDGATE_ARG_FD: sandgate_arg_kind = 7;
+pub const SANDGATE_ARG_FD: sandgate_arg_kind = 8;
 /// From `sandgate_arg_kept_fd`.
-pub const SANDGATE_ARG_KEPT_FD: sandgate_arg_kind = 8;
+pub const SANDGATE_ARG_KEPT_FD: sandgate_arg_kind = 9;
 /// From `sandgate_arg_returned_fd`.
-pub const SANDGATE_ARG_RETURNED_FD: sandgate_arg_kind = 9;
+pub const SANDGATE_ARG_RETURNED_FD: sandgate_arg_kind = 10;
 
 /// One argument. The function gets a copy whose pointer and descriptor are valid in the guest.
 ///
@@ -56,9 +62,16 @@ pub struct sandgate_arg {
 /// A function that runs in a guest. Its result reaches the caller, to whom sandgate leaves its meaning.
 ///
 /// It must be in the same executable or shared library as sandgate. A C++ exception that leaves it
-/// is `SANDGATE_FAULT_ABORT`.
+/// is `SANDGATE_FAULT_ABORT`, and `pthread_exit` is a fault too.
 pub type sandgate_function =
     Option<unsafe extern "C" fn(args: *mut sandgate_arg, count: usize) -> c_int>;
+
+/// Names a function in a way that guests understand.
+#[inline(always)]
+pub(crate) fn offset_of(function: sandgate_function) -> Outcome<usize> {
+    by_address::offset_of(function.ok_or_else(|| null("function"))? as usize)
+        .map_err(|cause| Failure::invalid(cause.text))
+}
 
 impl sandgate_arg {
     #[inline]
@@ -131,12 +144,19 @@ pub extern "C" fn sandgate_arg_allocated() -> sandgate_arg {
     sandgate_arg::of(SANDGATE_ARG_ALLOCATED)
 }
 
-/// A shared buffer that the sandbox has been granted. The function finds it at `data`, without a copy.
+/// A shared buffer that the sandbox has been granted, to read. The function finds it at `data`,
+/// without a copy. The caller keeps it.
 ///
-/// The guest can reach it there until it is freed, also in later calls. The caller keeps it.
+/// That guest can reach it there, with all the access of its grant, until either is gone.
 #[unsafe(no_mangle)]
 pub extern "C" fn sandgate_arg_shared(shared: *const sandgate_shared) -> sandgate_arg {
     sandgate_arg { shared, ..sandgate_arg::of(SANDGATE_ARG_SHARED) }
+}
+
+/// Like `sandgate_arg_shared`, to read and write. A guest passes one on only if it has it so itself.
+#[unsafe(no_mangle)]
+pub extern "C" fn sandgate_arg_writable_shared(shared: *const sandgate_shared) -> sandgate_arg {
+    sandgate_arg { shared, ..sandgate_arg::of(SANDGATE_ARG_WRITABLE_SHARED) }
 }
 
 /// An open file, pipe or socket, lent for the call. The caller keeps its descriptor.
@@ -157,7 +177,8 @@ pub extern "C" fn sandgate_arg_kept_fd(fd: c_int) -> sandgate_arg {
 /// A descriptor that the function returns. It sets `fd` to one of its own, which sandgate closes.
 ///
 /// The caller's `fd` becomes a copy with `FD_CLOEXEC`, which the caller must `close`. It is -1 if the
-/// function set none, or the call failed.
+/// function set none, or the call failed. It may be any file, pipe or socket that the guest has, so
+/// it may block, and a write to it may raise `SIGPIPE`.
 #[unsafe(no_mangle)]
 pub extern "C" fn sandgate_arg_returned_fd() -> sandgate_arg {
     sandgate_arg::of(SANDGATE_ARG_RETURNED_FD)

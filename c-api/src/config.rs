@@ -7,12 +7,11 @@ use std::ptr;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use sandgate::__private::by_address;
 use sandgate::{Backend, Format, HostMemory, OnRefusal, SandboxBuilder, Start, Threat};
 use sandgate_core::os::lock;
 
-use crate::arg::sandgate_function;
-use crate::boundary::{self, in_host, null, output};
+use crate::arg::{offset_of, sandgate_function};
+use crate::boundary::{self, in_host, output};
 use crate::handles::{Object, object, sandgate_config, sandgate_sandbox};
 use crate::place::Place;
 use crate::status::*;
@@ -152,15 +151,24 @@ unsafe fn os_string(name: &str, text: *const c_char) -> Outcome<OsString> {
     Ok(OsStr::from_bytes(unsafe { boundary::text(name, text) }?.to_bytes()).into())
 }
 
+/// # Safety
+/// As for [`os_string`].
+unsafe fn path_at(path: *const c_char) -> Outcome<OsString> {
+    // SAFETY: the caller vouches for it.
+    let path = Some(unsafe { os_string("path", path) }?).filter(|path| !path.is_empty());
+    path.ok_or_else(|| Failure::invalid("path is empty"))
+}
+
 /// Makes a set of the default settings, which the caller owns until `sandgate_config_free`.
 ///
 /// Once a function below has refused a value, `sandgate_sandbox_new` refuses the whole set. So only
 /// that needs a check.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sandgate_config_new(config: *mut *mut sandgate_config) -> sandgate_status {
+    // SAFETY: C passes null or a place to write.
+    let config = unsafe { output("config", config, ptr::null_mut()) };
     in_host("sandgate_config_new", || {
-        // SAFETY: C passes null or a place to write.
-        let config = unsafe { output("config", config, ptr::null_mut()) }?;
+        let config = config?;
         Mutex::<Config>::default().into_handle().map(|handle| *config = handle)
     })
 }
@@ -332,7 +340,7 @@ pub extern "C" fn sandgate_config_stack_size(
     )
 }
 
-/// Bounds a call's arguments, and also its results. The default is 1 GiB, and the most 16 GiB.
+/// Bounds a call's arguments, and also its results. The default is 1 GiB. More than 16 GiB counts as that.
 #[unsafe(no_mangle)]
 pub extern "C" fn sandgate_config_max_message(
     config: *mut sandgate_config,
@@ -397,7 +405,7 @@ pub unsafe extern "C" fn sandgate_config_allow_read(
     path: *const c_char,
 ) -> sandgate_status {
     // SAFETY: C passes null or a string.
-    let path = unsafe { os_string("path", path) };
+    let path = unsafe { path_at(path) };
     edit("sandgate_config_allow_read", config, |config| path.map(|it| config.read.push(it)))
 }
 
@@ -408,7 +416,7 @@ pub unsafe extern "C" fn sandgate_config_allow_write(
     path: *const c_char,
 ) -> sandgate_status {
     // SAFETY: C passes null or a string.
-    let path = unsafe { os_string("path", path) };
+    let path = unsafe { path_at(path) };
     edit("sandgate_config_allow_write", config, |config| path.map(|it| config.write.push(it)))
 }
 
@@ -436,6 +444,9 @@ pub unsafe extern "C" fn sandgate_config_env(
     let (name, value) = unsafe { (os_string("name", name), os_string("value", value)) };
     edit("sandgate_config_env", config, |config| {
         let (name, value) = (name?, value?);
+        if name.is_empty() || name.as_bytes().contains(&b'=') {
+            return Err(Failure::invalid("name is empty, or has a '='"));
+        }
         config.variables.retain(|(earlier, _)| *earlier != name);
         config.variables.push((name, value));
         Ok(())
@@ -453,8 +464,7 @@ pub extern "C" fn sandgate_config_allow_call(
     function: sandgate_function,
 ) -> sandgate_status {
     edit("sandgate_config_allow_call", config, |config| {
-        let offset = by_address::offset_of(function.ok_or_else(|| null("function"))? as usize)
-            .map_err(|cause| Failure::invalid(cause.text))?;
+        let offset = offset_of(function)?;
         if config.callable.iter().any(|(allowed, _)| *allowed == offset) {
             return Err(Failure::invalid("the function has a callee already"));
         }

@@ -12,13 +12,13 @@ use crate::status::*;
 /// How much an event matters. A lower number matters more.
 pub type sandgate_log_level = u32;
 /// An error.
-pub const SANDGATE_LOG_ERROR: sandgate_log_level = 1;
+pub const SANDGATE_LOG_ERROR: sandgate_log_level = 61;
 /// Such as a fault, or a line of a guest's stderr.
-pub const SANDGATE_LOG_WARN: sandgate_log_level = 2;
+pub const SANDGATE_LOG_WARN: sandgate_log_level = 62;
 /// Such as the choice of a backend.
-pub const SANDGATE_LOG_INFO: sandgate_log_level = 3;
+pub const SANDGATE_LOG_INFO: sandgate_log_level = 63;
 /// Such as the start of a guest.
-pub const SANDGATE_LOG_DEBUG: sandgate_log_level = 4;
+pub const SANDGATE_LOG_DEBUG: sandgate_log_level = 64;
 
 /// Takes an event. `target` is "sandgate", or "sandgate::stderr" for a guest's line. Both strings
 /// last until it returns.
@@ -35,7 +35,7 @@ pub type sandgate_log_handler = Option<
 
 /// Has `handler` take the events of all sandboxes, from `SANDGATE_LOG_ERROR` to `level`.
 ///
-/// It works once in a process. The caller keeps `context`, which may be null, valid from then on.
+/// It works once in a process. The handler and `context`, which may be null, must stay valid from then on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sandgate_set_log_handler(
     level: sandgate_log_level,

@@ -34,10 +34,11 @@ pub unsafe extern "C" fn sandgate_sandbox_new(
     config: *const sandgate_config,
     sandbox: *mut *mut sandgate_sandbox,
 ) -> sandgate_status {
+    // SAFETY: C passes null or a place to write, and null or a string.
+    let (sandbox, name) =
+        unsafe { (output("sandbox", sandbox, ptr::null_mut()), utf8("name", name)) };
     in_host("sandgate_sandbox_new", || {
-        // SAFETY: C passes null or a place to write, and null or a string.
-        let (sandbox, name) =
-            unsafe { (output("sandbox", sandbox, ptr::null_mut())?, utf8("name", name)?) };
+        let (sandbox, name) = (sandbox?, name?);
         let config = lock(Mutex::<Config>::of(config)?);
         let builder = config.apply(Sandbox::builder(name))?;
         let callable = config.callable.iter().map(|&(offset, callee)| {
@@ -57,7 +58,7 @@ pub unsafe extern "C" fn sandgate_sandbox_free(sandbox: *mut sandgate_sandbox) -
 }
 
 /// Takes a fresh guest for the sole use of `session`, which the caller owns until
-/// `sandgate_sandbox_free`. It goes wherever a sandbox does.
+/// `sandgate_sandbox_free`. It goes where a sandbox does, but takes no setup or snapshot, and is no callee.
 ///
 /// The guest keeps its state from call to call, even in a transient sandbox. It counts as one of
 /// the sandbox's instances, and this waits for one as a call does.

@@ -36,11 +36,11 @@ pub unsafe extern "C" fn sandgate_shared_new(
     shared: *mut *mut sandgate_shared,
     data: *mut *mut c_void,
 ) -> sandgate_status {
+    // SAFETY: C passes null or a place to write for each.
+    let (shared, data) = unsafe {
+        (output("shared", shared, ptr::null_mut()), output("data", data, ptr::null_mut()))
+    };
     in_host("sandgate_shared_new", || {
-        // SAFETY: C passes null or a place to write for each.
-        let (shared, data) = unsafe {
-            (output("shared", shared, ptr::null_mut()), output("data", data, ptr::null_mut()))
-        };
         let (shared, data) = (shared?, data?);
         let buffer = SharedBuffer::new(size).map_err(|error| {
             Failure::new(SANDGATE_FAULT_OUT_OF_MEMORY, format!("cannot map {size} bytes: {error}"))
@@ -51,7 +51,8 @@ pub unsafe extern "C" fn sandgate_shared_new(
     })
 }
 
-/// Lets a sandbox and its sessions use the buffer. Write access cannot be taken back.
+/// Lets a sandbox and all its sessions use the buffer, even if `sandbox` is one session. Write access
+/// cannot be taken back.
 #[unsafe(no_mangle)]
 pub extern "C" fn sandgate_shared_grant(
     shared: *mut sandgate_shared,

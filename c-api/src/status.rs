@@ -1,8 +1,8 @@
 //! How a function says that it has failed, and why.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::ptr;
+use std::mem::ManuallyDrop;
 
 use sandgate::{Fault, FaultKind};
 
@@ -50,6 +50,7 @@ pub const SANDGATE_FAULT_CANCELLED: sandgate_status = 18;
 
 /// Why a function failed. Later releases may add fields at the end.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct sandgate_fault {
     /// What the function returned.
     pub kind: sandgate_status,
@@ -70,8 +71,7 @@ pub struct sandgate_fault {
 /// sandgate owns it and its message, which last until the thread's next failure or its end.
 #[unsafe(no_mangle)]
 pub extern "C" fn sandgate_last_fault() -> *const sandgate_fault {
-    const ENDING: &sandgate_fault = &plain(SANDGATE_INTERNAL_ERROR, c"the thread is ending");
-    LAST.try_with(|last| ptr::from_ref(&last.borrow().0)).unwrap_or(ENDING)
+    LAST.with(Cell::as_ptr)
 }
 
 /// The name of a status, such as "SANDGATE_FAULT_MEMORY", or "unknown". The text is static.
@@ -97,9 +97,25 @@ pub extern "C" fn sandgate_status_name(status: sandgate_status) -> *const c_char
 }
 
 thread_local! {
-    /// With the text that its message points to.
-    static LAST: RefCell<(sandgate_fault, Option<CString>)> =
-        const { RefCell::new((plain(SANDGATE_OK, c"nothing has failed"), None)) };
+    // Neither has a destructor, so they work in `atexit` handlers and in other destructors.
+    static LAST: Cell<sandgate_fault> = const { Cell::new(plain(SANDGATE_OK, c"nothing has failed")) };
+    /// What its message points to.
+    static TEXT: Cell<ManuallyDrop<Option<CString>>> = const { Cell::new(ManuallyDrop::new(None)) };
+    static CLEANER: Cleaner = const { Cleaner };
+}
+
+/// Frees a thread's message. That of a failure after this is leaked.
+struct Cleaner;
+
+impl Drop for Cleaner {
+    fn drop(&mut self) {
+        LAST.set(sandgate_fault { message: c"the thread is ending".as_ptr(), ..LAST.get() });
+        replace_text(None);
+    }
+}
+
+fn replace_text(text: Option<CString>) {
+    drop(ManuallyDrop::into_inner(TEXT.replace(ManuallyDrop::new(text))));
 }
 
 const fn plain(kind: sandgate_status, message: &CStr) -> sandgate_fault {
@@ -155,8 +171,9 @@ impl Failure {
             address: address.unwrap_or(0),
             ..plain(status, &text)
         };
-        // A thread that is ending gets only the status.
-        let _ = LAST.try_with(|last| last.replace((details, Some(text))));
+        LAST.set(details);
+        replace_text(Some(text));
+        let _ = CLEANER.try_with(|_| ());
         status
     }
 }

@@ -41,10 +41,7 @@ impl<T: Send + Sync> Table<T> {
     pub fn insert(&self, value: T) -> Option<usize> {
         let (value, first) = (Box::into_raw(Box::new(value)), self.first_free.load(Relaxed));
         for index in (first..CAPACITY).chain(0..first) {
-            let empty = |_| Slot { key: AtomicUsize::new(0), value: AtomicPtr::default() };
-            let chunk =
-                self.chunks[index / CHUNK].get_or_init(|| std::array::from_fn(empty).into());
-            let slot = &chunk[index % CHUNK];
+            let slot = &self.chunks[index / CHUNK].get_or_init(empty_chunk)[index % CHUNK];
             if slot.value.compare_exchange(ptr::null_mut(), value, Acquire, Relaxed).is_ok() {
                 let _ = self.first_free.compare_exchange(first, index + 1, Relaxed, Relaxed);
                 let key = MARK | SERIALS.fetch_add(1, Relaxed).wrapping_mul(CAPACITY) | index;
@@ -80,6 +77,12 @@ impl<T: Send + Sync> Table<T> {
         let chunk = self.chunks[key % CAPACITY / CHUNK].get().filter(|_| key & MARK != 0)?;
         Some(&chunk[key % CHUNK])
     }
+}
+
+/// It is not built on the stack, of which a C thread may have little.
+fn empty_chunk<T>() -> Box<[Slot<T>; CHUNK]> {
+    let empty = |_| Slot { key: AtomicUsize::new(0), value: AtomicPtr::default() };
+    Box::<[_]>::from_iter((0..CHUNK).map(empty)).try_into().ok().expect("it has that length")
 }
 
 #[cfg(test)]

@@ -113,6 +113,25 @@ TEST(a_failed_call_changes_no_output) {
     CHECK(result_of(sandbox, count) == 1);
 }
 
+struct job {
+    sandgate_arg args[3];
+    char output;
+};
+
+GUEST(redirect) {
+    struct job *job = args[0].data;
+    job->args[1].data = job->args[2].data = (void *)(intptr_t)args[2].number;
+    return *(char *)args[1].data = 'x';
+}
+
+TEST(arguments_that_lie_in_an_output_stay_the_callers) {
+    static char victim;
+    struct job job = {{sandgate_arg_inout(&job, sizeof job), sandgate_arg_output(&job.output, 1),
+                       sandgate_arg_number((intptr_t)&victim)}, 0};
+    OK(CALL(sandbox_with(settings()), redirect, job.args, NULL));
+    CHECK(victim == 0 && job.output == 'x' && job.args[1].data == &job.output && job.args[2].data == NULL);
+}
+
 TEST(max_message_bounds_the_arguments) {
     static char large[8192];
     sandgate_config *config = settings();
@@ -133,16 +152,17 @@ TEST(a_shared_buffer_follows_each_sandboxes_grant) {
     void *data;
     OK(sandgate_shared_new(5000, &shared, &data));
     char *last = (char *)data + 4999;
-    sandgate_arg args[] = {sandgate_arg_shared(shared)};
+    sandgate_arg args[] = {sandgate_arg_shared(shared)}, writable[] = {sandgate_arg_writable_shared(shared)};
     FAILS(CALL(reader, read_last, args, NULL), SANDGATE_FAULT_DENIED, "not been granted");
 
     OK(sandgate_shared_grant(shared, writer, SANDGATE_ACCESS_READ_WRITE));
     OK(sandgate_shared_grant(shared, reader, SANDGATE_ACCESS_READ_ONLY));
     int seen;
     *last = 40;
-    OK(CALL(writer, increment_last, args, NULL));
+    OK(CALL(writer, increment_last, writable, NULL));
     OK(CALL(reader, read_last, args, &seen));
     CHECK(*last == 41 && seen == 41);
+    FAILS(CALL(reader, increment_last, writable, NULL), SANDGATE_FAULT_DENIED, "for this use");
     FAILS(CALL(reader, increment_last, args, NULL), SANDGATE_FAULT_MEMORY, "write");
     FAILS(CALL0(writer, crash), SANDGATE_FAULT_MEMORY, "crash");
     CHECK(*last == 41);
@@ -150,8 +170,8 @@ TEST(a_shared_buffer_follows_each_sandboxes_grant) {
     INVALID(sandgate_shared_grant(shared, writer, SANDGATE_ACCESS_READ_ONLY), "taken back");
     OK(CALL(reader, read_last, args, NULL));
     OK(sandgate_shared_grant(shared, reader, SANDGATE_ACCESS_READ_WRITE));
-    OK(CALL(reader, increment_last, args, NULL));
-    OK(CALL(writer, increment_last, args, NULL));
+    OK(CALL(reader, increment_last, writable, NULL));
+    OK(CALL(writer, increment_last, writable, NULL));
     CHECK(*last == 43);
 }
 

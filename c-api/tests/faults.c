@@ -2,6 +2,7 @@
 
 #include "check.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/wait.h>
@@ -147,4 +148,30 @@ TEST(a_forked_host_has_guests_of_its_own) {
         exit(result_of(sandbox, count) == 1 && sandgate_sandbox_free(sandbox) == SANDGATE_OK ? 0 : 1);
     int status;
     CHECK(waitpid(child, &status, 0) == child && status == 0 && result_of(sandbox, count) == 2);
+}
+
+static void fail_at_the_end(void *sandbox) { FAILS(CALL0(sandbox, exits), SANDGATE_FAULT_EXIT, "exited with code 3"); }
+
+static void *fail_now_and_at_the_end(void *sandbox) {
+    pthread_key_t key;
+    FAILS(CALL0(sandbox, crash), SANDGATE_FAULT_MEMORY, "crash");
+    CHECK(pthread_key_create(&key, fail_at_the_end) == 0 && pthread_setspecific(key, sandbox) == 0);
+    return NULL;
+}
+
+TEST(a_thread_that_is_ending_can_call_and_learns_why_that_failed) {
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, fail_now_and_at_the_end, sandbox_with(settings())) == 0);
+    CHECK(pthread_join(thread, NULL) == 0);
+}
+
+static void *make_a_sandbox(void *made) { return *(sandgate_sandbox **)made = sandbox_with(settings()); }
+
+TEST(a_thread_with_the_least_stack_can_make_a_sandbox) {
+    pthread_t thread;
+    pthread_attr_t small;
+    sandgate_sandbox *sandbox;
+    CHECK(pthread_attr_init(&small) == 0 && pthread_attr_setstacksize(&small, PTHREAD_STACK_MIN) == 0);
+    CHECK(pthread_create(&thread, &small, make_a_sandbox, &sandbox) == 0 && pthread_join(thread, NULL) == 0);
+    CHECK(result_of(sandbox, count) == 1);
 }

@@ -102,7 +102,7 @@ TEST(a_wrong_argument_is_refused_before_the_call) {
     INVALID(CALL(sandbox, count, many, NULL), "17 arguments");
     INVALID(sandgate_call_nested(count, NULL, 0, NULL), "no guest");
     sandgate_function foreign = (sandgate_function)(uintptr_t)&many;
-    FAILS(CALL0(sandbox, foreign), SANDGATE_FAULT_UNAVAILABLE, "another library");
+    INVALID(CALL0(sandbox, foreign), "another library");
     INVALID(sandgate_config_allow_call(settings(), sandbox, foreign), "another library");
     CHECK(result_of(sandbox, count) == 2);
 }
@@ -133,6 +133,8 @@ TEST(no_sandbox_starts_without_a_setting_that_was_refused) {
     SPOILS(sandgate_config_memory_limit(config, 0), "no limit");
     SPOILS(sandgate_config_allow_read(config, NULL), "path is null");
     SPOILS(sandgate_config_allow_write(config, NULL), "path is null");
+    SPOILS(sandgate_config_allow_write(config, ""), "path is empty");
+    SPOILS(sandgate_config_env(config, "NAME=", "value"), "has a '='");
     SPOILS(sandgate_config_allow_env(config, NULL), "name is null");
     SPOILS(sandgate_config_env(config, "NAME", NULL), "value is null");
     SPOILS(sandgate_config_allow_call(config, callee, NULL), "function is null");
@@ -146,8 +148,9 @@ TEST(no_sandbox_starts_without_a_setting_that_was_refused) {
 }
 
 GUEST(act_as_a_host) {
-    sandgate_config *config;
+    sandgate_config *config = (void *)args;
     FAILS(sandgate_config_new(&config), SANDGATE_FAULT_DENIED, "a guest cannot");
+    CHECK(config == NULL);
     return CALL0((sandgate_sandbox *)(intptr_t)args[0].number, count);
 }
 

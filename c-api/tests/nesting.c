@@ -62,17 +62,17 @@ TEST(each_kind_of_argument_passes_through_two_guests) {
     sandgate_shared *shared;
     void *data;
     OK(sandgate_shared_new(1, &shared, &data));
-    OK(sandgate_shared_grant(shared, outer, SANDGATE_ACCESS_READ_ONLY));
-    OK(sandgate_shared_grant(shared, middle, SANDGATE_ACCESS_READ_ONLY));
+    OK(sandgate_shared_grant(shared, outer, SANDGATE_ACCESS_READ_WRITE));
+    OK(sandgate_shared_grant(shared, middle, SANDGATE_ACCESS_READ_WRITE));
     OK(sandgate_shared_grant(shared, inner, SANDGATE_ACCESS_READ_WRITE));
     int lent[2], kept[2], result;
     char output[32] = "", inout = 5, got[4] = "";
     CHECK(pipe(lent) == 0 && pipe(kept) == 0);
-    sandgate_arg args[] = {sandgate_arg_number(9),        sandgate_arg_string("gate"),
-                           sandgate_arg_output(output, sizeof output), sandgate_arg_inout(&inout, 1),
-                           sandgate_arg_shared(shared),   sandgate_arg_allocated(),
-                           sandgate_arg_fd(lent[1]),      sandgate_arg_kept_fd(kept[1]),
-                           sandgate_arg_returned_fd()};
+    sandgate_arg args[] = {
+        sandgate_arg_number(9), sandgate_arg_string("gate"), sandgate_arg_output(output, sizeof output),
+        sandgate_arg_inout(&inout, 1), sandgate_arg_writable_shared(shared), sandgate_arg_allocated(),
+        sandgate_arg_fd(lent[1]), sandgate_arg_kept_fd(kept[1]), sandgate_arg_returned_fd(),
+    };
     OK(CALL(outer, pass_on_twice, args, &result));
     CHECK(result == 112 && args[2].used == 6 && !strcmp(output, "gate 9") && inout == 6 && *(char *)data == 1);
     CHECK(!strcmp(args[5].data, "new") && write(args[8].fd, "c", 1) == 1);
@@ -86,6 +86,11 @@ GUEST(try_spin) { return sandgate_call_nested(spin, NULL, 0, NULL); }
 GUEST(try_a_made_up_buffer) {
     sandgate_arg made_up[] = {sandgate_arg_shared((sandgate_shared *)(intptr_t)args[0].number)};
     return try_count(made_up, 1);
+}
+
+GUEST(try_to_widen) {
+    args[0].kind = SANDGATE_ARG_WRITABLE_SHARED;
+    return try_count(args, 1);
 }
 
 static void *try_on_a_thread(void *status) { return *(int *)status = try_count(NULL, 0), NULL; }
@@ -111,6 +116,8 @@ TEST(a_guest_reaches_only_what_it_was_allowed) {
     OK(CALL(outer, try_count, args, &status));
     CHECK(status == SANDGATE_FAULT_DENIED);
     OK(sandgate_shared_grant(shared, inner, SANDGATE_ACCESS_READ_WRITE));
+    OK(CALL(outer, try_to_widen, args, &status));
+    CHECK(status == SANDGATE_FAULT_STALE_HANDLE);
     const void *guesses[] = {shared, data};
     for (size_t at = 0; at < LENGTH(guesses); at++) {
         args[0] = sandgate_arg_number((intptr_t)guesses[at]);

@@ -121,7 +121,7 @@ TEST(the_log_handler_gets_faults_and_a_guests_lines) {
     INVALID(sandgate_set_log_handler(SANDGATE_LOG_WARN, note, notes), "already");
     sandgate_sandbox *sandbox = sandbox_with(config);
     OK(CALL0(sandbox, complain));
-    CHECK(!strcmp(notes, "2 sandgate::stderr no \\u{1b}[1m font sandbox=\"tested\"\n"));
+    CHECK(!strcmp(notes, "62 sandgate::stderr no \\u{1b}[1m font sandbox=\"tested\"\n"));
     FAILS(CALL0(sandbox, crash), SANDGATE_FAULT_MEMORY, "crash");
-    CHECK(strstr(notes, "\n2 sandgate call faulted sandbox=\"tested\" kind=Memory"));
+    CHECK(strstr(notes, "\n62 sandgate call faulted sandbox=\"tested\" kind=Memory"));
 }

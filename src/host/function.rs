@@ -37,6 +37,11 @@ pub struct Target {
     pub capabilities: u8,
 }
 
+impl Target {
+    /// The host holds each descriptor of a nested call while that waits, so a guest gets few.
+    pub const MOST_CAPABILITIES: u8 = 16;
+}
+
 impl From<Target> for usize {
     #[inline(always)]
     fn from(target: Target) -> Self {

@@ -144,7 +144,11 @@ fn find_callee(lease: &mut Lease, listing: &Listing, hint_at: usize) -> Outcome<
             guest.imports.get(&(hint()? as usize)).and_then(|it| Runtime::of(&it.token.home))
         }
         Placement::Address => {
-            let wanted = target.insert(Target::from(hint()? as usize)).offset;
+            let Target { offset: wanted, capabilities } =
+                *target.insert(Target::from(hint()? as usize));
+            if capabilities > Target::MOST_CAPABILITIES {
+                return Err(Cause::bad_reply("a nested call passes too many capabilities"));
+            }
             let allowed = owner.settings.callable.iter().find(|(offset, _)| *offset == wanted);
             allowed.and_then(|(_, identity)| listed(*identity))
         }

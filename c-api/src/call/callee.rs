@@ -24,6 +24,7 @@ impl Convention for CFunction {
         while request.reader().remaining() != 0 {
             received.add(request)?;
         }
+        request.finish_grants()?;
         // SAFETY: the caller vouches for the function.
         let result = unsafe { outermost::run(address, &mut received.args) };
 
@@ -65,8 +66,8 @@ impl Received {
                 self.kept = reader.position();
                 sandgate_arg { used: size, ..sandgate_arg::buffer(kind, bytes) }
             }
-            SANDGATE_ARG_SHARED => {
-                let bytes = request.shared_bytes()?;
+            SANDGATE_ARG_SHARED | SANDGATE_ARG_WRITABLE_SHARED => {
+                let bytes = request.shared_bytes(kind == SANDGATE_ARG_WRITABLE_SHARED)?;
                 sandgate_arg { shared: bytes.cast(), ..sandgate_arg::buffer(kind, bytes) }
             }
             SANDGATE_ARG_FD => {

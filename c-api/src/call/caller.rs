@@ -13,6 +13,7 @@ use sandgate_core::fault::{self, Cause, FaultKind};
 use sandgate_core::os::read_once::copy_once;
 use serde_fast::{Sink, Source};
 
+use super::callee::Args;
 use super::{ALIGN, NO_BLOCK};
 use crate::arg::*;
 use crate::boundary::{Block, null};
@@ -49,8 +50,11 @@ pub(super) fn check_buffer(arg: &sandgate_arg) -> Outcome {
 }
 
 /// Invariant: each argument's buffer and descriptor are as the header asks of its kind.
-pub(super) struct ArgList<'a> {
-    args: &'a mut [sandgate_arg],
+pub(super) struct ArgList {
+    /// A copy, because C's own may lie in an output, where a guest would choose the pointers.
+    args: Args,
+    /// Invariant: as many of C's own are writable here.
+    originals: *mut sandgate_arg,
     /// For each shared buffer among them, in order.
     shared: ArrayVec<Arc<SharedBuffer>, SANDGATE_MAX_ARGS>,
     /// Where each output and inout lies in the request, in order.
@@ -67,29 +71,41 @@ enum Update {
     Nothing,
 }
 
-impl ArgList<'_> {
+impl ArgList {
+    /// It is filled in where it lies, being too large to move.
+    pub const EMPTY: Self = Self {
+        args: ArrayVec::new_const(),
+        originals: ptr::null_mut(),
+        shared: ArrayVec::new_const(),
+        positions: ArrayVec::new_const(),
+        kept: 0,
+    };
+
     /// Empties what the call is to return, so that C may free all of it after any failure.
     ///
     /// # Safety
-    /// `args` must be null, or point to `count` arguments that keep the invariant and are writable.
+    /// `args` must be null, or point to `count` arguments that keep the invariants.
     #[inline(always)]
-    pub unsafe fn new(args: *mut sandgate_arg, count: usize) -> Outcome<Self> {
+    pub unsafe fn take(&mut self, args: *mut sandgate_arg, count: usize) -> Outcome {
         // SAFETY: the caller vouches for them.
-        let args = match unsafe { checked(args, count) }?.len() {
-            0 => &mut [],
-            // SAFETY: likewise, and `checked` has ruled out null.
-            count => unsafe { slice::from_raw_parts_mut(args, count) },
-        };
-        for arg in args.iter_mut() {
-            match arg.kind {
-                SANDGATE_ARG_ALLOCATED | SANDGATE_ARG_RETURNED_FD => {
-                    *arg = sandgate_arg::of(arg.kind)
-                }
-                SANDGATE_ARG_OUTPUT => arg.used = 0,
-                _ => {}
-            }
+        for arg in unsafe { checked(args, count) }? {
+            self.args.push(match arg.kind {
+                SANDGATE_ARG_ALLOCATED | SANDGATE_ARG_RETURNED_FD => sandgate_arg::of(arg.kind),
+                SANDGATE_ARG_OUTPUT | SANDGATE_ARG_INOUT => sandgate_arg { used: 0, ..*arg },
+                _ => *arg,
+            });
         }
-        Ok(Self { args, shared: ArrayVec::new(), positions: ArrayVec::new(), kept: 0 })
+        self.originals = args;
+        self.publish();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn publish(&self) {
+        for (index, arg) in self.args.iter().enumerate() {
+            // SAFETY: by the invariant it is writable.
+            unsafe { self.originals.add(index).write(*arg) };
+        }
     }
 
     /// Checks the arguments and finds their shared buffers. Returns how many are capabilities.
@@ -102,7 +118,9 @@ impl ArgList<'_> {
                 SANDGATE_ARG_INPUT | SANDGATE_ARG_OUTPUT | SANDGATE_ARG_INOUT => {
                     check_buffer(arg).and(Ok(0))
                 }
-                SANDGATE_ARG_SHARED => buffer_of(arg).map(|it| self.shared.push(it)).and(Ok(1)),
+                SANDGATE_ARG_SHARED | SANDGATE_ARG_WRITABLE_SHARED => {
+                    buffer_of(arg).map(|it| self.shared.push(it)).and(Ok(1))
+                }
                 SANDGATE_ARG_FD | SANDGATE_ARG_KEPT_FD => check_open(arg.fd).and(Ok(1)),
                 kind => Err(Failure::invalid(format!("{kind} is no sandgate_arg_kind"))),
             };
@@ -163,6 +181,7 @@ impl ArgList<'_> {
                 Update::Nothing => {}
             }
         }
+        self.publish();
         Ok(())
     }
 }
@@ -190,7 +209,7 @@ fn copy_out(from: *const u8, size: usize) -> fault::Outcome<Block> {
     Ok(block)
 }
 
-impl Caller for ArgList<'_> {
+impl Caller for ArgList {
     type Output = c_int;
     const IS_DIRECT: bool = true;
 
@@ -198,10 +217,9 @@ impl Caller for ArgList<'_> {
     fn capabilities(&self, visit: Visitor<'_>) -> fault::Outcome<()> {
         let mut shared = self.shared.iter();
         self.args.iter().try_for_each(|arg| match arg.kind {
-            // The grant alone decides whether the guest's mapping is writable.
-            SANDGATE_ARG_SHARED => visit(Capability::Shared {
+            SANDGATE_ARG_SHARED | SANDGATE_ARG_WRITABLE_SHARED => visit(Capability::Shared {
                 buffer: shared.next().expect("`gather` has found each"),
-                is_written: false,
+                is_written: arg.kind == SANDGATE_ARG_WRITABLE_SHARED,
             }),
             SANDGATE_ARG_FD | SANDGATE_ARG_KEPT_FD => visit(Capability::Descriptor {
                 // SAFETY: `gather` has found it open, and by the invariant it stays so.

@@ -7,8 +7,8 @@
 //! ```
 
 mod outermost;
-mod caller;
 mod callee;
+mod caller;
 mod kept;
 
 use std::ffi::c_int;
@@ -18,8 +18,8 @@ use sandgate::__private::by_address;
 use self::callee::CFunction;
 use self::caller::{ArgList, checked};
 use self::kept::KeptArg;
-use crate::arg::{sandgate_arg, sandgate_function};
-use crate::boundary::{enter, in_host, null};
+use crate::arg::{offset_of, sandgate_arg, sandgate_function};
+use crate::boundary::{enter, in_host};
 use crate::handles::sandgate_sandbox;
 use crate::place::Place;
 use crate::sandbox::on_sandbox;
@@ -32,9 +32,9 @@ const NO_BLOCK: usize = usize::MAX;
 
 /// Runs `function` on `args` in a guest of the sandbox, and puts what it returns in `result`.
 ///
-/// `result` may be null, and so may `args` if `count` is 0. The caller keeps `args`. Outputs come
-/// back whatever the function returns, but only with `SANDGATE_OK`: a failure writes none of them.
-/// After a fault the next call gets a fresh guest.
+/// `result` may be null, and so may `args` if `count` is 0. The caller keeps `args`, which must not lie
+/// in a shared buffer. Outputs come back whatever the function returns. A failure leaves their bytes
+/// and `result` as they were, and sets each `used` to 0. After a fault the next call gets a fresh guest.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sandgate_call(
     sandbox: *const sandgate_sandbox,
@@ -46,10 +46,11 @@ pub unsafe extern "C" fn sandgate_call(
     in_host("sandgate_call", || {
         // SAFETY: C passes what the header says.
         unsafe {
-            let mut list = ArgList::new(args, count)?;
-            let (sandbox, address) = (Place::sandbox(sandbox)?, address_of(function)?);
+            let mut list = ArgList::EMPTY;
+            list.take(args, count)?;
+            let (sandbox, offset) = (Place::sandbox(sandbox)?, offset_of(function)?);
             let capabilities = list.gather()?;
-            let call = by_address::call::<CFunction, _>(sandbox, address, capabilities, &mut list);
+            let call = by_address::call::<CFunction, _>(sandbox, offset, capabilities, &mut list);
             deliver(call?, result)
         }
     })
@@ -69,13 +70,14 @@ pub unsafe extern "C" fn sandgate_call_nested(
     enter("sandgate_call_nested", || {
         // SAFETY: C passes what the header says. The host allows only a `sandgate_function`.
         unsafe {
-            let mut list = ArgList::new(args, count)?;
+            let mut list = ArgList::EMPTY;
+            list.take(args, count)?;
             if !sandgate::in_guest() {
                 return Err(Failure::invalid("this is no guest; the host uses sandgate_call"));
             }
-            let (address, capabilities) = (address_of(function)?, list.gather()?);
+            let (offset, capabilities) = (offset_of(function)?, list.gather()?);
             deliver(
-                by_address::call_nested::<CFunction, _>(address, capabilities, &mut list)?,
+                by_address::call_nested::<CFunction, _>(offset, capabilities, &mut list)?,
                 result,
             )
         }
@@ -96,7 +98,7 @@ pub unsafe extern "C" fn sandgate_setup(
     on_sandbox("sandgate_setup", sandbox, |sandbox| {
         // SAFETY: C passes what the header says.
         let args = unsafe { KeptArg::copy_all(checked(args, count)?) }?;
-        Ok(by_address::setup(sandbox, address_of(function)?, kept::run, args)?)
+        Ok(by_address::setup(sandbox, offset_of(function)?, kept::run, args)?)
     })
 }
 
@@ -115,13 +117,8 @@ pub unsafe extern "C" fn sandgate_snapshot(
     on_sandbox("sandgate_snapshot", sandbox, |sandbox| {
         // SAFETY: C passes what the header says.
         let args = unsafe { KeptArg::copy_all(checked(args, count)?) }?;
-        Ok(by_address::snapshot(sandbox, address_of(function)?, kept::run, args)?)
+        Ok(by_address::snapshot(sandbox, offset_of(function)?, kept::run, args)?)
     })
-}
-
-#[inline(always)]
-fn address_of(function: sandgate_function) -> Outcome<usize> {
-    function.map(|function| function as usize).ok_or_else(|| null("function"))
 }
 
 /// # Safety

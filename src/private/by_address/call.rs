@@ -7,7 +7,7 @@ use sandgate_core::guest::Guest;
 use sandgate_core::os::image;
 use sandgate_core::protocol::{CallFlags, Mailbox, Payload, Request};
 
-use super::located;
+use super::name_at;
 use crate::guest::locate::{self, Destination};
 use crate::guest::nested;
 use crate::host::registry::{self, Listed, Listing};
@@ -61,37 +61,35 @@ impl<C: Convention> Listed for Entry<C> {
 /// A guest cannot look up a function's symbol.
 const NESTED: &str = "of a nested call";
 
-/// In the host: runs the function at `address`. The caller has `capabilities` of those.
+/// In the host: runs the function at `offset`. The caller has `capabilities` of those.
 ///
 /// # Safety
 /// The function must follow `C`.
 #[inline(always)]
 pub unsafe fn call<C: Convention, K: Caller>(
     sandbox: &Sandbox,
-    address: usize,
+    offset: usize,
     capabilities: u8,
     caller: &mut K,
 ) -> Result<K::Output, Fault> {
-    let offset = located(sandbox, address, host::offset_of(address))?;
     let function = Function {
         capabilities: capabilities.into(),
-        ..Function::new(FunctionName::Pointer(address), enter::<C>)
+        ..Function::new(name_at(offset), enter::<C>)
     };
     let target = Some(Target { offset, capabilities });
     host::call(sandbox.runtime(), &function, &mut Whole { caller, target })
 }
 
-/// In a guest: runs the function at `address` in the sandbox that [`super::allow_calls`] gave for it.
+/// In a guest: runs the function at `offset` in the sandbox that [`super::allow_calls`] gave for it.
 ///
 /// # Safety
 /// Each function that the guest is allowed must follow `C`.
 pub unsafe fn call_nested<C: Convention, K: Caller>(
-    address: usize,
+    offset: usize,
     capabilities: u8,
     caller: &mut K,
 ) -> Result<K::Output, Fault> {
     let number = registry::register::<Entry<C>>();
-    let offset = located(&OWN_SANDBOX, address, host::offset_of(address))?;
     let hint = usize::from(Target { offset, capabilities }) as u64;
     let callee = match locate::by_hint(number, hint, &OWN_SANDBOX.settings.name) {
         Destination::Elsewhere(callee) if callee.codec_flag.is_ok() => Ok(callee),

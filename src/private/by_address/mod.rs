@@ -14,13 +14,14 @@ mod call;
 pub use call::{Convention, Reply, call, call_nested};
 pub use parts::{LentFile, grant};
 
-use sandgate_core::fault::{Fault, FunctionName, Outcome};
+use sandgate_core::fault::{Fault, FunctionName};
+use sandgate_core::os::image;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::api::SandboxBuilder;
+use crate::host::Sandbox;
 pub use crate::host::offset_of;
-use crate::host::{self, Sandbox};
 pub use crate::values::{Caller, Capability, Receiver, Sender, SharedBuffer, Visitor};
 
 /// Lets the guests call each function, which [`offset_of`] names, in the sandbox beside it.
@@ -28,29 +29,27 @@ pub fn allow_calls(builder: SandboxBuilder, functions: &[(usize, &Sandbox)]) -> 
     builder.allow_calls_at(functions)
 }
 
-/// [`Sandbox::setup`], whose faults name the function at `address`, which `runner` is to call.
+/// [`Sandbox::setup`], whose faults name the function at `offset`, which `runner` is to call.
 pub fn setup<A: Serialize + DeserializeOwned>(
     sandbox: &Sandbox,
-    address: usize,
+    offset: usize,
     runner: fn((usize, A)),
     args: A,
 ) -> Result<(), Fault> {
-    let offset = located(sandbox, address, host::offset_of(address))?;
-    sandbox.setup_named(FunctionName::Pointer(address), runner, (offset, args))
+    sandbox.setup_named(name_at(offset), runner, (offset, args))
 }
 
 /// The same for [`Sandbox::snapshot`].
 pub fn snapshot<A: Serialize + DeserializeOwned>(
     sandbox: &Sandbox,
-    address: usize,
+    offset: usize,
     runner: fn((usize, A)),
     args: A,
 ) -> Result<(), Fault> {
-    let offset = located(sandbox, address, host::offset_of(address))?;
-    sandbox.snapshot_named(FunctionName::Pointer(address), runner, (offset, args))
+    sandbox.snapshot_named(name_at(offset), runner, (offset, args))
 }
 
 #[inline(always)]
-fn located<T>(sandbox: &Sandbox, address: usize, outcome: Outcome<T>) -> Result<T, Fault> {
-    outcome.map_err(|cause| cause.at(&sandbox.settings.name, Some(FunctionName::Pointer(address))))
+fn name_at(offset: usize) -> FunctionName {
+    FunctionName::Pointer(image::base() + offset)
 }

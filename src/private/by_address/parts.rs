@@ -64,6 +64,13 @@ impl<'a> Receiver<'a> {
         self.end()
     }
 
+    /// In a guest: checks that no grant is left, such as a descriptor that nothing would close.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn finish_grants(&self) -> Result<(), Error> {
+        self.grants.as_ref().map_or(Ok(()), Reader::end)
+    }
+
     /// In a guest: what [`Sender::lend_bytes`] wrote. It stays until the reply is started.
     #[doc(hidden)]
     #[inline]
@@ -77,8 +84,9 @@ impl<'a> Receiver<'a> {
     /// In a guest: the buffer of the next grant.
     #[doc(hidden)]
     #[inline]
-    pub fn shared_bytes(&mut self) -> Result<*mut [u8], Error> {
-        let grant = self.grant(GrantKind::Shared)?;
+    pub fn shared_bytes(&mut self, is_written: bool) -> Result<*mut [u8], Error> {
+        let grant =
+            self.grant(if is_written { GrantKind::WrittenShared } else { GrantKind::Shared })?;
         Ok(ptr::slice_from_raw_parts_mut(grant.id as *mut u8, grant.len))
     }
 
