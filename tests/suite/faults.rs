@@ -117,13 +117,13 @@ both_backends!(
     #[test]
     fn a_smashed_stack() {
         sandboxes!(SB);
-        provoke(&SB, FaultKind::Abort, bug!(smash_stack()));
+        provoke(&SB, CORRUPTION, bug!(smash_stack()));
     }
 
     #[test]
     fn a_double_free() {
         sandboxes!(SB);
-        provoke(&SB, FaultKind::Abort, bug!(double_free()));
+        provoke(&SB, CORRUPTION, bug!(double_free()));
     }
 
     #[test]
@@ -184,7 +184,7 @@ both_backends!(
         sandboxes!(SB);
         let bugs: [(FaultKind, fn(())); 5] = [
             (FaultKind::Memory, bug!(write_null())),
-            (FaultKind::Abort, bug!(double_free())),
+            (CORRUPTION, bug!(double_free())),
             (FaultKind::Exit, bug!(exit(1))),
             (FaultKind::Panic, |()| panic!("again")),
             (FaultKind::Abort, |()| {

@@ -41,7 +41,9 @@ fn has_ended(thread: &thread::JoinHandle<()>) -> bool {
     use std::os::unix::thread::JoinHandleExt;
     let mut clock = 0;
     // SAFETY: the thread has not been joined or detached, and `clock` is a live integer.
-    unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t() as _, &mut clock) != 0 }
+    let errno = unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t() as _, &mut clock) };
+    // musl goes on with an id of 0.
+    errno != 0 || clock == sandgate_core::os::attributes::clock_of_thread(0)
 }
 
 /// As a thread does that takes a backtrace.

@@ -206,7 +206,11 @@ fn a_forked_guest_never_runs_the_hosts_atexit_handlers() {
         announce_exit();
         // SAFETY: it ends only the guest.
         let fault = SB.call(|()| unsafe { bugs::exit(7) }, ()).unwrap_err();
-        return assert_eq!(fault.exit_code(), Some(7));
+        // musl tells no handler the code.
+        return assert_eq!(
+            (fault.kind(), fault.exit_code()),
+            (FaultKind::Exit, (!IS_MUSL).then_some(7))
+        );
     }
     let outcome = Child::this_test().run();
     assert_eq!(outcome.assert_passed().stderr.matches("atexit ran").count(), 1, "{outcome}");

@@ -26,8 +26,10 @@ impl Mutex {
         let errno = unsafe {
             libc::pthread_mutexattr_init(attributes.as_mut_ptr());
             libc::pthread_mutexattr_setrobust(attributes.as_mut_ptr(), robustness);
-            libc::pthread_mutexattr_setprotocol(attributes.as_mut_ptr(), protocol);
-            libc::pthread_mutex_init(mutex, attributes.as_ptr())
+            match libc::pthread_mutexattr_setprotocol(attributes.as_mut_ptr(), protocol) {
+                0 => libc::pthread_mutex_init(mutex, attributes.as_ptr()),
+                errno => errno,
+            }
         };
         if errno == 0 { Ok(Self(mutex as usize)) } else { Err(errno) }
     }
@@ -42,8 +44,10 @@ impl Mutex {
     }
 
     fn has_waiter(self) -> bool {
-        // SAFETY: glibc's mutex starts with its futex.
-        unsafe { AtomicU32::from_ptr(self.0 as *mut u32) }.load(SeqCst) & libc::FUTEX_WAITERS != 0
+        // SAFETY: the futex is the first word of glibc's mutex, and the second of musl's.
+        unsafe { AtomicU32::from_ptr((self.0 as *mut u32).add(IS_MUSL.into())) }.load(SeqCst)
+            & libc::FUTEX_WAITERS
+            != 0
     }
 }
 
@@ -169,7 +173,8 @@ both_backends!(
             ];
             (inheriting.err(), answers)
         };
-        assert_eq!(SB.call(attempts, ()).unwrap(), (Some(libc::ENOTSUP), [Err(libc::ENOSYS); 4]));
+        let unsupported = if IS_MUSL { libc::ENOSYS } else { libc::ENOTSUP };
+        assert_eq!(SB.call(attempts, ()).unwrap(), (Some(unsupported), [Err(libc::ENOSYS); 4]));
         assert_mentions(format!("{:?}", SB.refusals()), "futex");
     }
 );

@@ -200,7 +200,8 @@ both_backends!(
         }
         extern "C" fn nothing(_: c_int, _: *mut siginfo_t, _: *mut c_void) {}
         fn catch_all(handler: Handler) {
-            for signal in (1..=64).filter(|signal| ![SIGKILL, SIGSTOP, 32, 33].contains(signal)) {
+            let signals = (1..32).chain(SIGRTMIN()..=64);
+            for signal in signals.filter(|signal| ![SIGKILL, SIGSTOP].contains(signal)) {
                 set_action(signal, handler as usize, SA_SIGINFO | SA_RESTART, ALL);
             }
         }

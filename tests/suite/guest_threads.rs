@@ -92,7 +92,7 @@ both_backends!(
                 (|| bugs::write_wild(), FaultKind::Memory),
                 (|| bugs::overflow_stack(), FaultKind::StackOverflow),
                 (|| bugs::abort(), FaultKind::Abort),
-                (|| bugs::double_free(), FaultKind::Abort),
+                (|| bugs::double_free(), CORRUPTION),
                 (|| bugs::exit(3), FaultKind::Exit),
                 (|| panic!("on a thread"), FaultKind::Panic),
             ]

@@ -121,7 +121,8 @@ both_backends!(
         alone!("RUST_BACKTRACE" = "1");
         sandboxes!(SB);
         let on_a_thread = |bug| _ = thread::spawn(move || outer_frame(bug)).join();
-        for bug in 0..3 {
+        // musl has no unwind information, so no backtrace leads out of its `abort`.
+        for bug in (0..3).filter(|bug| !IS_MUSL || *bug != 1) {
             for body in [outer_frame, on_a_thread] {
                 let message = SB.call(body, bug).unwrap_err().to_string();
                 let Some((_, frames)) = message.split_once("guest backtrace:") else {
@@ -158,6 +159,8 @@ mod slow_unwinding {
             "mov rbx, rdi",
             // The frame's address as a DWARF expression: `while *rbx != 0 {}; rsp + 8`.
             ".cfi_escape 0x0f, 8, 0x73, 0, 0x06, 0x28, 0xfa, 0xff, 0x77, 8",
+            // LLVM's unwinder applies a rule only from the instruction after it.
+            "nop",
             "ud2",
             ".cfi_endproc",
         )

@@ -64,7 +64,7 @@ both_backends!(
         let refusals = SB.refusals();
         let listed: Vec<_> = refusals.iter().map(|it| (it.call(), it.path(), it.count())).collect();
         let [first, second] = [0, 1].map(|index| Some(&*paths[index]));
-        assert_eq!(listed, [("openat", first, 2), ("openat", second, 1), ("socket", None, 1)]);
+        assert_eq!(listed, [(OPEN, first, 2), (OPEN, second, 1), ("socket", None, 1)]);
     }
 
     #[test]
@@ -193,7 +193,7 @@ both_backends!(
         let message = be_refused_and_abort(&SB, &paths[1..]);
         assert_mentions(&message, &format!(".allow_read(&[{:?}])", paths[1]));
         assert!(!message.contains("file-0"), "{message}");
-        assert!(!be_refused_and_abort(&SB, &[]).contains("refused openat"));
+        assert!(!be_refused_and_abort(&SB, &[]).contains("refused open"));
     }
 
     #[test]
@@ -208,7 +208,7 @@ both_backends!(
         }
         let fault = hang(sandgate::Callback::new(&mut |()| ())).unwrap_err();
         assert_eq!(fault.kind(), FaultKind::Timeout);
-        assert_mentions(fault, r#"refused openat "/etc/passwd""#);
+        assert_mentions(fault, &format!(r#"refused {OPEN} "/etc/passwd""#));
     }
 
     #[test]
@@ -243,7 +243,8 @@ both_backends!(
         alone!();
         sandboxes!(SB);
         assert_events(|| SB.warm_up().unwrap(), &[&["sandbox started"]]);
-        let event = ["INFO", "system call refused", "call=openat", "errno=13", "path=/etc/passwd"];
+        let call = format!("call={OPEN}");
+        let event = ["INFO", "system call refused", &call, "errno=13", "path=/etc/passwd"];
         assert_events(|| be_refused(&SB, &["/etc/passwd".into()]), &[&event]);
     }
 

@@ -44,6 +44,7 @@ fn in_children_with<V: AsRef<OsStr>>(values: impl IntoIterator<Item = V>) -> boo
 }
 
 /// Leaves sandgate no protection key, as another library in the host might.
+#[cfg(target_env = "gnu")]
 fn take_every_key() {
     // SAFETY: `pkey_alloc` takes no pointer, and no page is ever tagged with these keys.
     while unsafe { libc::syscall(libc::SYS_pkey_alloc, 0, 0) } >= 0 {}
@@ -63,6 +64,7 @@ fn auto_prefers_mpk_where_it_works() {
 }
 
 #[test]
+#[cfg(target_env = "gnu")] // under musl, `mpk` never gets as far as a key
 fn auto_falls_back_without_keys_and_says_why() {
     if in_children_with(["auto"]) {
         take_every_key();
@@ -72,6 +74,7 @@ fn auto_falls_back_without_keys_and_says_why() {
 }
 
 #[test]
+#[cfg(target_env = "gnu")] // under musl, `mpk` never gets as far as a key
 fn mpk_without_keys_is_unavailable_when_asked_for_by_name() {
     static PINNED: Sandbox = Sandbox::named("pinned").backend(Backend::Mpk);
     if in_children_with(["mpk"]) {

@@ -286,6 +286,10 @@ both_backends!(
     }
 
     #[test]
+    #[cfg_attr(
+        target_env = "musl",
+        ignore = "no unwinder gets out of a handler that musl has installed"
+    )]
     fn a_profiler_may_walk_the_stack_every_millisecond() {
         alone!();
         sandboxes!(SB);

@@ -7,9 +7,10 @@ use std::fs::File;
 use std::io;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use sandgate_core::os::opening::open_name;
 use sandgate_core::os::{image, maps};
 
 /// The number at which the server gets [`Preload::file`].
@@ -36,7 +37,7 @@ impl Preload {
         Ok(match path.parent().zip(path.file_name()) {
             _ if survives_the_list(&path) => Self { name: path, file: None },
             Some((folder, name)) if survives_the_list(name.as_ref()) => {
-                let folder = File::options().read(true).custom_flags(libc::O_PATH).open(folder)?;
+                let folder = open_name(folder, 0)?.into();
                 Self { name: passed.join(name), file: Some(folder) }
             }
             _ => Self { name: passed, file: Some(library) },

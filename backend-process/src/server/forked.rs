@@ -1,11 +1,9 @@
 //! The start of a server that is a fork of the host.
 
 use std::ffi::{CString, OsString};
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 
 use nix::unistd::{Pid, setpgid, setsid};
@@ -14,6 +12,7 @@ use sandgate_core::guest;
 use sandgate_core::os::mapping::Mapping;
 use sandgate_core::os::maps;
 use sandgate_core::os::memfd::FILE_NAME;
+use sandgate_core::os::opening::open_name;
 use sandgate_core::os::process::{become_guest_image, exit_now};
 
 use super::{handshake, stdio};
@@ -80,7 +79,7 @@ unsafe fn withhold_the_hosts_files(socket: RawFd, origin: Origin) -> io::Result<
     }
     // The numbers stay taken, so that a `File` in the copied memory fails instead of reaching
     // whatever is opened next.
-    let useless = File::options().read(true).custom_flags(libc::O_PATH).open("/dev/null")?;
+    let useless = open_name("/dev/null", 0)?;
     let is_ours = |number: RawFd| {
         std::fs::read_link(format!("/proc/self/fd/{number}"))
             .is_ok_and(|file| file.as_os_str().as_bytes().starts_with(&ours))

@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
-use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::parent_id;
 
@@ -15,6 +14,7 @@ use nix::sys::signal::Signal;
 use nix::sys::socket::MsgFlags;
 use nix::unistd::getpid;
 use sandgate_core::os::mapping::Mapping;
+use sandgate_core::os::opening::open_name;
 use sandgate_core::os::{Errno, seccomp};
 use sandgate_core::protocol::Mailbox;
 use sandgate_core::protocol::mailbox::FIRST_VIEW;
@@ -149,8 +149,7 @@ fn install_filters(worker: &WorkerGlobals) -> Result<(), Errno> {
 /// Lets the host measure this process's memory. The host reports a failure, by missing the
 /// descriptor.
 fn send_status_file(socket: &UnixStream) {
-    let name = File::options().read(true).custom_flags(libc::O_PATH).open("/proc/self/status");
-    if let Ok(name) = name {
+    if let Ok(name) = open_name("/proc/self/status", 0) {
         let _ = sys::socket::send(socket, &[0], &[name.as_fd()], MsgFlags::empty());
     }
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use super::seccomp;
+use super::{c_library, seccomp};
 
 /// Lets this thread use all the host's CPUs during `work`, so that whatever it starts may too.
 pub fn unpinned<T>(work: impl FnOnce() -> T) -> T {
@@ -73,8 +73,7 @@ fn of_all_threads(mut all: CpuSet) -> CpuSet {
 pub fn in_machine() -> u32 {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     if COUNT.load(Relaxed) == 0 {
-        let count = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_CONF);
-        COUNT.store(count.ok().flatten().map_or(u32::MAX, |count| count as u32), Relaxed);
+        COUNT.store(c_library::cpus_in_machine().unwrap_or(u32::MAX), Relaxed);
     }
     COUNT.load(Relaxed)
 }

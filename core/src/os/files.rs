@@ -1,17 +1,17 @@
 //! Opens and describes files for the layers that also build where there is no backend.
 
-use std::fs::{File, Metadata};
+use std::fs::Metadata;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::opening::is_in_proc;
+use super::opening::{is_in_proc, open_name};
 use super::stdio::ReservedStdio;
 
 fn name_only(path: &Path, flags: i32) -> io::Result<OwnedFd> {
     let _reserved = ReservedStdio::reserve()?;
-    Ok(File::options().read(true).custom_flags(libc::O_PATH | flags).open(path)?.into())
+    open_name(path, flags)
 }
 
 /// A descriptor that can be neither read nor written.

@@ -3,10 +3,8 @@
 //! A guest's output goes to whatever the host has at 1 and 2. Moving a new descriptor away
 //! afterwards would leave a moment in which it could land there.
 
-use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, IntoRawFd};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
 use std::sync::Mutex;
 
 use rustix::fs::{OFlags, fcntl_getfl};
@@ -14,13 +12,14 @@ use rustix::io::Errno;
 use rustix::stdio::{stderr, stdin, stdout};
 
 use super::fork::PerProcess;
+use super::opening::open_name;
 use super::{lock, process};
 
 #[derive(Default)]
 struct Placeholders {
     reservations: usize,
     /// They refuse reads and writes with `EBADF`, as a closed descriptor does.
-    files: Vec<File>,
+    files: Vec<OwnedFd>,
 }
 
 /// While this lives, no new descriptor gets a standard number.
@@ -40,7 +39,7 @@ impl ReservedStdio {
         let reservation = Self(Some(placeholders));
         let streams = [stdin(), stdout(), stderr()];
         for _ in streams.into_iter().filter(|stream| fcntl_getfl(stream) == Err(Errno::BADF)) {
-            let file = File::options().read(true).custom_flags(libc::O_PATH).open("/")?;
+            let file = open_name("/", 0)?;
             if file.as_raw_fd() < 3 {
                 lock(placeholders).files.push(file);
             }

@@ -29,6 +29,41 @@ pub fn fill(descriptor: usize) {
     sys!(SYS_fcntl, descriptor, F_SETFL, 0).unwrap();
 }
 
+/// It owns nothing, so a cancellation may unwind it. musl's stdio cannot be cancelled.
+extern "C-unwind" fn print_to_stderr(byte: *const c_void) -> isize {
+    type Write = unsafe extern "C-unwind" fn(c_int, *const c_void, usize) -> isize;
+    // SAFETY: it is the same function, which only reads the byte.
+    unsafe { std::mem::transmute::<*const (), Write>(write as *const ())(2, byte, 1) }
+}
+
+/// musl's handler then sends its signal again, which must stay blocked until the call has ended.
+#[test]
+fn a_cancellation_leaves_a_blocked_call_alone_that_is_no_cancellation_point() {
+    const BACKEND: Backend = Backend::Process;
+    extern "C" fn print(_: *mut c_void) -> *mut c_void {
+        sys!(SYS_write, 2, c"x".as_ptr(), 1).unwrap_or(0) as _
+    }
+    sandboxes!(SB.timeout(PATIENT));
+    let steps = |()| {
+        let [reader, writer] = new_pipe();
+        fill(writer);
+        sys!(SYS_dup3, writer, 2, 0).unwrap();
+        let (mut thread, mut result, null) = (0 as _, std::ptr::null_mut(), std::ptr::null_mut());
+        let pause = || std::thread::sleep(Duration::from_millis(200));
+        // SAFETY: the thread reaches no cancellation point, and is joined once.
+        unsafe {
+            assert_eq!(pthread_create(&mut thread, std::ptr::null(), print, null), 0);
+            pause();
+            pthread_cancel(thread);
+            pause();
+            sys!(SYS_read, reader, [0u8; PAGE].as_mut_ptr(), PAGE).unwrap();
+            pthread_join(thread, &mut result);
+        }
+        result as isize
+    };
+    assert_eq!(SB.call(steps, ()).unwrap(), 1);
+}
+
 both_backends!(
     #[test]
     fn output_through_a_copy_keeps_its_place_and_survives_a_fault() {
@@ -102,7 +137,7 @@ both_backends!(
             note_answer(put(2, "x"));
             note_answer(sys!(SYS_sendmsg, near, message.as_ptr(), 0));
             tick(0);
-            start_and_cancel(perror as *const (), part[0], Duration::from_millis(300));
+            start_and_cancel(print_to_stderr as *const (), part[0], Duration::from_millis(300));
             notes()
         };
         let interrupted = -i64::from(EINTR);

@@ -3,9 +3,17 @@
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
+use sandgate::FaultKind;
+
 pub use native::{heap_in_use, jump_back, note_heap_growth, run_until_jump};
 
 pub const IS_MUSL: bool = cfg!(target_env = "musl");
+
+/// How a guest ends when libc finds its heap or a stack canary damaged. musl faults on purpose.
+pub const CORRUPTION: FaultKind = if IS_MUSL { FaultKind::Memory } else { FaultKind::Abort };
+
+/// The system call with which libc opens a file.
+pub const OPEN: &str = if IS_MUSL && cfg!(target_arch = "x86_64") { "open" } else { "openat" };
 
 /// A `pthread_t` that threads can share. musl's is a pointer.
 #[derive(Clone, Copy)]

@@ -10,6 +10,8 @@ use std::time::SystemTime;
 
 use sandgate::Dir;
 
+use sandgate_core::os::opening::open_name;
+
 use super::*;
 
 both_backends!(
@@ -123,12 +125,11 @@ both_backends!(
             errno(File::open(format!("/dev/fd/{}", number(file))))
         }
         let (scratch, path) = scratch_with_file();
-        let open =
-            |path: &Path, flags| File::options().read(true).custom_flags(flags).open(path).unwrap();
-        for flags in [0, libc::O_PATH] {
-            assert_eq!(attempts(&open(&scratch, flags)), [Some(libc::EACCES); 5]);
+        let name = |path: &Path| File::from(open_name(path, 0).unwrap());
+        for directory in [File::open(&*scratch).unwrap(), name(&scratch)] {
+            assert_eq!(attempts(&directory), [Some(libc::EACCES); 5]);
         }
-        assert_eq!(reopen(&open(&path, libc::O_PATH)), Some(libc::EACCES));
+        assert_eq!(reopen(&name(&path)), Some(libc::EACCES));
     }
 
     #[test]

@@ -3,7 +3,6 @@
 use std::io::{Read, Write};
 use std::mem::forget;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
@@ -40,9 +39,7 @@ fn keep(file: &File, way: Way) {
         Way::AsStdin => copy_to(0),
         Way::AsStdout => copy_to(1),
         Way::Reopened => forget(File::open(link).unwrap()),
-        Way::Named => {
-            forget(File::options().read(true).custom_flags(libc::O_PATH).open(link).unwrap())
-        }
+        Way::Named => forget(File::from(sandgate_core::os::opening::open_name(link, 0).unwrap())),
         Way::MappedShared => _ = map_file(file, libc::PROT_READ, libc::MAP_SHARED).unwrap(),
         Way::MappedPrivate => _ = map_file(file, libc::PROT_NONE, libc::MAP_PRIVATE).unwrap(),
         Way::MovedAboutByAThread => {

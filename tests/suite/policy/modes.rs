@@ -156,7 +156,9 @@ both_backends!(
     #[test]
     fn access_mode_3_needs_the_right_to_write() {
         tree!(tree, sandbox);
-        let open = |path: PathBuf| at(libc::SYS_openat, &path, &[libc::O_ACCMODE as usize]);
+        let open = |path: PathBuf| {
+            at(libc::SYS_openat, &path, &[sandgate_core::os::numbers::O_ACCMODE as usize])
+        };
         assert_eq!(sandbox.call(open, tree.join("readable/file")).unwrap(), Err(EACCES));
         assert!(sandbox.call(open, tree.join("writable/file")).unwrap().is_ok());
     }

@@ -154,7 +154,10 @@ impl Arena {
             let page_size = sysconf(_SC_PAGESIZE) as usize;
             // A page at each end keeps a hole in the arena too small for the allocator to take.
             let (len, flags) = ((ARENA + 2) * page_size, MAP_PRIVATE | MAP_ANONYMOUS);
-            let mapping = mmap(ptr::null_mut(), len, PROT_READ | PROT_WRITE, flags, -1, 0);
+            // musl's takes single pages, but like the kernel only from the highest hole that fits.
+            let place = if crate::harness::IS_MUSL { 1 << 36 } else { 0 };
+            let mapping =
+                mmap(ptr::without_provenance_mut(place), len, PROT_READ | PROT_WRITE, flags, -1, 0);
             assert_ne!(mapping, MAP_FAILED);
             let mut ends = [-1; 2];
             assert_eq!(pipe2(ends.as_mut_ptr(), O_NONBLOCK), 0);

@@ -86,8 +86,10 @@ fn choose_action(
 ) -> Option<KernelAction> {
     let is_sent = frame.info().code <= 0;
     // One that arrives although the kernel had it blocked was let in by `sigsuspend` or its like.
-    let is_blocked = (mask::seen(frame.mask()) ^ frame.mask()) & bit(signal) != 0;
-    if is_sent && is_blocked && signal != libc::SIGSYS {
+    // Only asked where it matters: under musl, a heap overflow soon reaches the thread's variables.
+    let real = frame.mask();
+    let is_blocked = || (mask::seen(real) ^ real) & bit(signal) != 0;
+    if is_sent && is_blocked() && signal != libc::SIGSYS {
         frame.leave_pending();
         return None;
     }
@@ -97,7 +99,7 @@ fn choose_action(
         || frame.stack().start != worker.config.signal_stack.start;
     let is_allowed = match signal {
         libc::SIGSYS => is_sent,
-        _ => worker.config.policy.allows(Switches::FAULT_HANDLERS) && (is_sent || !is_blocked),
+        _ => worker.config.policy.allows(Switches::FAULT_HANDLERS) && (is_sent || !is_blocked()),
     };
     if termination::has_begun() || !(is_sent || is_allowed && has_room) {
         terminate(worker, end);

@@ -32,3 +32,9 @@ pub fn stack_overhead(attributes: &libc::pthread_attr_t) -> usize {
     }
     OVERHEAD.load(Relaxed)
 }
+
+/// How many CPUs the machine has.
+pub fn cpus_in_machine() -> Option<u32> {
+    let count = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_CONF);
+    Some(count.ok()?? as u32)
+}

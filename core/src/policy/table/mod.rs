@@ -108,6 +108,7 @@ mod sockets;
 use Check::{Bits, NotAll, Null, OneOf, Output, Own, Switch};
 
 const TOPICS: &[&[Rule]] = &[
+    process::MUSL_RULES,
     process::RULES,
     memory::RULES,
     signals::RULES,

@@ -106,3 +106,12 @@ pub const RULES: &[Rule] = rules! {
     "under mpk the kernel's auxiliary vector is the host's": Decline [OneOf(0, &[PR_GET_AUXV])] else EINVAL => SYS_prctl.
     "the gate finds the host through these registers": Deny [OneOf(0, SET_SEGMENT_BASE)] else EINVAL => ; SYS_arch_prctl.
 };
+
+/// These come first. They are not safe under `mpk`, which a program with musl does not have.
+pub const MUSL_RULES: &[Rule] = if cfg!(target_env = "musl") {
+    rules! {
+        "musl asks about its own thread before it makes a robust mutex": Allow [OneOf(0, &[0])] else EPERM => SYS_get_robust_list.
+    }
+} else {
+    &[]
+};
