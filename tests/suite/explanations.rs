@@ -47,7 +47,9 @@ both_backends!(
         sandboxes!(SB);
         // SAFETY: this runs in a guest, where a bad address is a fault.
         let seed = |()| unsafe { rand_r(black_box(WILD_ADDRESS) as *mut u32) };
-        assert_mentions(headline(SB.call(seed, ()).unwrap_err()), " in rand_r (libc.so.6+0x");
+        // musl is a part of the program.
+        let file = if IS_MUSL { "suite-" } else { "libc.so.6+0x" };
+        assert_mentions(headline(SB.call(seed, ()).unwrap_err()), &format!(" in rand_r ({file}"));
     }
 
     #[test]

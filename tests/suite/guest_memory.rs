@@ -234,7 +234,7 @@ both_backends!(
             [
                 ("/dev/zero", O_RDWR),
                 (&own, O_PATH),
-                (&own, O_ACCMODE),
+                (&own, O_WRONLY | O_RDWR),
                 ("/dev/zero", O_WRONLY),
                 (&own, O_RDWR),
             ]

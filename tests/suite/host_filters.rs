@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{fs, thread};
 
 use libc::*;
 use sandgate::{Shared, Threat};
@@ -25,9 +25,14 @@ const ORDINARY: Calls = system_calls!(
     SYS_readlink SYS_access SYS_arch_prctl
 );
 
+/// What musl adds to those.
+const ORDINARY_FOR_MUSL: Calls =
+    if IS_MUSL { system_calls!(SYS_nanosleep; SYS_open SYS_stat SYS_lstat) } else { &[] };
+
 /// What a backend cannot do without.
-fn needs(backend: Backend) -> Calls {
-    match backend {
+fn needs(backend: Backend) -> Vec<(c_long, &'static str)> {
+    let to_start: Calls = if IS_MUSL { system_calls!(SYS_pipe2; SYS_fork) } else { &[] };
+    let own: Calls = match backend {
         Backend::Mpk => system_calls!(
             SYS_pkey_alloc SYS_pkey_mprotect SYS_pkey_free SYS_rt_tgsigqueueinfo SYS_rt_sigtimedwait
             SYS_fstatfs SYS_mkdirat SYS_unlinkat SYS_renameat2 SYS_ppoll SYS_pselect6
@@ -39,10 +44,11 @@ fn needs(backend: Backend) -> Calls {
             SYS_waitid SYS_tgkill SYS_writev SYS_ioctl SYS_clock_getres SYS_getresuid SYS_getresgid SYS_getgroups;
             SYS_dup2 SYS_poll; SYS_dup3 SYS_ppoll
         ),
-    }
+    };
+    [own, to_start].concat()
 }
 
-fn numbers(calls: Calls) -> Vec<c_long> {
+fn numbers(calls: &[(c_long, &str)]) -> Vec<c_long> {
     calls.iter().map(|(number, _)| *number).collect()
 }
 
@@ -78,7 +84,7 @@ both_backends!(
         alone!();
         lease!(SB);
         drop_capabilities();
-        punish_all_but(&[numbers(ORDINARY), numbers(needs(BACKEND))].concat());
+        punish_all_but(&numbers(&[ORDINARY, ORDINARY_FOR_MUSL, &needs(BACKEND)].concat()));
         exercise(&SB);
     }
 
@@ -90,7 +96,7 @@ both_backends!(
         assert_works(&SB);
         SB.shutdown();
         thread::spawn(|| {
-            punish(&numbers(needs(BACKEND)));
+            punish(&numbers(&needs(BACKEND)));
             let fault = SB.warm_up().unwrap_err();
             assert_eq!(fault.kind(), FaultKind::Unavailable, "{fault}");
             assert_mentions(&fault, "seccomp filter kills");
@@ -123,11 +129,11 @@ both_backends!(
     fn a_guests_call_that_the_filter_punishes_spares_the_host() {
         alone!();
         sandboxes!(SB.allow_network());
-        punish(&[SYS_sysinfo, SYS_socket, SYS_pipe2]);
+        punish(&[SYS_sysinfo, SYS_socket, SYS_eventfd2]);
         let attempts: [fn(()) -> Answer; 3] = [
             |()| system_call(SYS_sysinfo, &[0]),
             |()| system_call(SYS_socket, &[AF_INET as usize, SOCK_DGRAM as usize]),
-            |()| io::pipe().map(|_| 0).map_err(|error| error.raw_os_error().unwrap()),
+            |()| system_call(SYS_eventfd2, &[0, 0]),
         ];
         for attempt in attempts {
             match SB.call(attempt, ()) {

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::parent_id;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
 
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
@@ -132,5 +133,7 @@ fn prepare_workers(
         signal_stack,
         filter: filter::compile(&filter),
     };
-    Ok((Box::leak(Box::new(worker_config)), filter, stack))
+    // Not on the heap: under musl, an overflow would spoil it before the fault that it must explain.
+    static WORKER_CONFIG: OnceLock<WorkerConfig> = OnceLock::new();
+    Ok((WORKER_CONFIG.get_or_init(|| worker_config), filter, stack))
 }
