@@ -129,11 +129,13 @@ both_backends!(
     fn a_guests_call_that_the_filter_punishes_spares_the_host() {
         alone!();
         sandboxes!(SB.allow_network());
-        punish(&[SYS_sysinfo, SYS_socket, SYS_eventfd2]);
+        // musl needs a pipe to start the fork server.
+        const OPENING: c_long = if IS_MUSL { SYS_eventfd2 } else { SYS_pipe2 };
+        punish(&[SYS_sysinfo, SYS_socket, OPENING]);
         let attempts: [fn(()) -> Answer; 3] = [
             |()| system_call(SYS_sysinfo, &[0]),
             |()| system_call(SYS_socket, &[AF_INET as usize, SOCK_DGRAM as usize]),
-            |()| system_call(SYS_eventfd2, &[0, 0]),
+            |()| system_call(OPENING, &[[0i32; 2].as_mut_ptr() as usize, 0]),
         ];
         for attempt in attempts {
             match SB.call(attempt, ()) {

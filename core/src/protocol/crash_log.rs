@@ -15,7 +15,7 @@ const FRAMES: usize = 48;
 const TEXT_SIZE: usize = 1536;
 
 /// The failures that a guest may declare itself.
-const DECLARABLE: [FaultKind; 8] = [
+const DECLARABLE: [FaultKind; 9] = [
     FaultKind::Panic,
     FaultKind::Abort,
     FaultKind::TooLarge,
@@ -24,6 +24,7 @@ const DECLARABLE: [FaultKind; 8] = [
     FaultKind::Reentrant,
     FaultKind::BadReply,
     FaultKind::Stream,
+    FaultKind::Exit,
 ];
 
 /// The reason that a guest gives for its end, and its backtrace.
