@@ -129,7 +129,7 @@ const RULE_COUNT: usize = {
 
 /// The policy: the rules of all topics.
 pub static RULES: &[Rule] = &{
-    let mut all = [TOPICS[0][0]; RULE_COUNT];
+    let mut all = [process::RULES[0]; RULE_COUNT];
     let (mut rest, mut topics): (&mut [Rule], _) = (&mut all, TOPICS);
     while let [topic, later @ ..] = topics {
         let (place, after) = rest.split_at_mut(topic.len());
