@@ -3,7 +3,9 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::Path;
 
-use rustix::fs::{FsWord, Mode, OFlags, PROC_SUPER_MAGIC, Stat, fcntl_getfl, fstat, fstatfs};
+use rustix::fs::{
+    CWD, FsWord, Mode, OFlags, PROC_SUPER_MAGIC, Stat, fcntl_getfl, fstat, fstatfs, openat,
+};
 use rustix::net::sockopt::{set_socket_linger, socket_domain, socket_type};
 use rustix::net::{AddressFamily, SocketType, getpeername};
 use serde::{Deserialize, Serialize};
@@ -86,7 +88,7 @@ pub fn is_told_by_inode(file: BorrowedFd<'_>, opening: Opening) -> std::io::Resu
 /// Opens with `O_PATH`. Under musl, std's `custom_flags` drops that flag, and opens for reading.
 pub fn open_name(path: impl AsRef<Path>, flags: i32) -> std::io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::CLOEXEC | OFlags::from_bits_retain(flags as u32);
-    Ok(rustix::fs::open(path.as_ref(), flags, Mode::empty())?)
+    Ok(openat(CWD, path.as_ref(), flags, Mode::empty())?)
 }
 
 /// Whether the file lies in a proc file system, wherever that is mounted.
