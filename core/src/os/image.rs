@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use libc::Elf64_Phdr;
 
+use super::c_library::program_headers;
 use super::checkers::is_under_valgrind;
 use super::fork::PerProcess;
 use super::maps::file_mapped_at;
@@ -112,7 +113,7 @@ pub fn size() -> usize {
 
 /// Whether the image is a library that some other program loaded.
 pub fn is_library() -> bool {
-    !Layout::of_image().addresses().contains(&auxiliary(libc::AT_PHDR))
+    !Layout::of_image().addresses().contains(&(program_headers().as_ptr() as usize))
 }
 
 /// The loader's own name for the image, which lasts as long as that.
@@ -147,11 +148,7 @@ pub fn keep_loaded() {
 
 /// Whether the program was started as an argument of `ld.so`, which is then the running file.
 pub fn started_through_loader() -> bool {
-    // SAFETY: the kernel, or `ld.so` when it was run, has put the place and the number of the
-    // program's headers there. They stay mapped.
-    let program: &[Elf64_Phdr] = unsafe {
-        std::slice::from_raw_parts(auxiliary(libc::AT_PHDR) as *const _, auxiliary(libc::AT_PHNUM))
-    };
+    let program = program_headers();
     program.iter().any(|segment| segment.p_type == libc::PT_INTERP) && auxiliary(libc::AT_BASE) == 0
 }
 
@@ -160,7 +157,7 @@ pub fn program_path() -> &'static Path {
     static PATH: PerProcess<PathBuf> = PerProcess::new();
     PATH.get_or(|| {
         let path = if started_through_loader() {
-            file_mapped_at(auxiliary(libc::AT_PHDR))
+            file_mapped_at(program_headers().as_ptr() as usize)
         } else {
             std::env::current_exe().ok()
         };

@@ -63,4 +63,5 @@ numbers! {
     SYS_getrlimit = 163,
     SYS_setrlimit = 164,
     SYS_io_pgetevents = 292,
+    SYS_kexec_file_load = 294,
 }

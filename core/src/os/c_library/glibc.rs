@@ -3,6 +3,8 @@
 use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use libc::{AT_PHDR, AT_PHNUM, Elf64_Phdr, getauxval};
+
 /// Has `malloc` map blocks from one size on, and keep no more than the other free at a heap's end.
 pub fn set_heap_thresholds(smallest_mapped: usize, most_kept: usize) {
     set(libc::M_MMAP_THRESHOLD, smallest_mapped);
@@ -37,4 +39,11 @@ pub fn stack_overhead(attributes: &libc::pthread_attr_t) -> usize {
 pub fn cpus_in_machine() -> Option<u32> {
     let count = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_CONF);
     Some(count.ok()?? as u32)
+}
+
+/// The headers of the program itself, whichever image holds sandgate.
+pub fn program_headers() -> &'static [Elf64_Phdr] {
+    // SAFETY: the kernel, or `ld.so` when it was run, has put their place and number there. They stay
+    // mapped.
+    unsafe { std::slice::from_raw_parts(getauxval(AT_PHDR) as _, getauxval(AT_PHNUM) as usize) }
 }
