@@ -111,10 +111,10 @@ fn stop_the_world(rounds: usize) -> bool {
     });
     let tell_all = |signal, stopped| {
         IS_STOPPED.store(stopped != 0, SeqCst);
-        // SAFETY: the threads never end.
-        assert!(
-            threads.iter().all(|thread| unsafe { libc::pthread_kill(*thread as _, signal) } == 0)
-        );
+        for thread in threads {
+            // SAFETY: the threads never end.
+            assert_eq!(unsafe { libc::pthread_kill(thread as _, signal) }, 0);
+        }
         wait_until("all threads have answered", || COUNT.load(SeqCst) == stopped);
     };
     (0..rounds).all(|_| {
