@@ -31,7 +31,7 @@ impl Preload {
             path.metadata().is_ok_and(|it| (it.dev(), it.ino()) == (wanted.dev(), wanted.ino()))
         };
         // The host's `$ORIGIN` is the folder of a link, if it was loaded through one.
-        let loaded = image::loaded_as().filter(|path| path.is_absolute()).filter(is_library);
+        let loaded = image::loaded_as().filter(|path| is_any_processes(path)).filter(is_library);
         let path = loaded.unwrap_or(real);
         let passed = PathBuf::from(format!("/proc/self/fd/{LIBRARY}"));
         Ok(match path.parent().zip(path.file_name()) {
@@ -43,6 +43,11 @@ impl Preload {
             _ => Self { name: passed, file: Some(library) },
         })
     }
+}
+
+/// Whether the server would find the same file there.
+fn is_any_processes(path: &Path) -> bool {
+    path.is_absolute() && !path.starts_with("/proc") && !path.starts_with("/dev/fd")
 }
 
 fn survives_the_list(path: &Path) -> bool {

@@ -1,4 +1,4 @@
-"""load.py LIBRARY [delete]: loads the plug-in and runs it, deleting its file first if asked."""
+"""load.py LIBRARY [delete | descriptor]: runs the plug-in, with its file deleted or named by a descriptor."""
 
 import _ctypes
 import ctypes
@@ -6,7 +6,10 @@ import os
 import sys
 
 print("main runs", flush=True)
-plugin = ctypes.CDLL(sys.argv[1])
+name = sys.argv[1]
+if sys.argv[2:] == ["descriptor"]:
+    name = f"/dev/fd/{os.dup2(os.open(name, os.O_RDONLY), 20, inheritable=False)}"
+plugin = ctypes.CDLL(name)
 plugin.start()
 if sys.argv[2:] == ["delete"]:
     os.remove(sys.argv[1])
