@@ -144,6 +144,8 @@ impl Pool {
     /// Fails if this thread is itself in a call on every slot that will do. The queue cannot see
     /// that when another thread waits on this one's behalf.
     pub fn refuse_reentry(&self, wanted: SlotChoice) -> Outcome<()> {
+        let is_crowded = wanted == SlotChoice::Any && self.has_lacked_room.load(Relaxed);
+        let wanted = if is_crowded { SlotChoice::WithRoom } else { wanted };
         let is_ours = |slot: &Slot| slot.holder.load(Relaxed) == this_thread();
         match self.candidates(wanted).all(|index| is_ours(&self.slots[index])) {
             true => Err(queue::reentrant()),
@@ -151,9 +153,11 @@ impl Pool {
         }
     }
 
-    /// Whether some slot has a guest, or may yet find room for one.
+    /// Whether some slot has a guest, or may yet find room for one. A session's does not count, since
+    /// the session may be waiting for this very caller.
     pub fn has_room(&self) -> bool {
-        self.slots.iter().any(|slot| !slot.lacks_room.load(SeqCst))
+        let is_reserved = |slot: &Slot| slot.holder.load(SeqCst) == slot::RESERVED;
+        self.slots.iter().any(|slot| !slot.lacks_room.load(SeqCst) && !is_reserved(slot))
     }
 
     fn candidates(&self, wanted: SlotChoice) -> impl DoubleEndedIterator<Item = usize> {

@@ -120,6 +120,31 @@ mod on_mpk {
     }
 
     #[test]
+    fn a_call_does_not_wait_for_a_guest_that_its_own_thread_holds() {
+        alone!();
+        sandboxes!(SB.instances(2));
+        limit_address_space(ARENA + (48 << 30));
+        let session = SB.session().unwrap();
+        assert_eq!(kind_of(SB.call(drop, ())), FaultKind::Unavailable);
+        drop(session);
+
+        #[cfg(feature = "async")]
+        {
+            #[sandboxed(in = sandbox)]
+            async fn nothing(sandbox: &Sandbox) -> Result<(), Fault> {
+                Ok(())
+            }
+            SB.shutdown();
+            SB.warm_up().unwrap();
+            let mut reenter = |()| {
+                let inner = sandgate::__private::block_on(nothing(&SB));
+                assert_eq!(kind_of(inner), FaultKind::Reentrant);
+            };
+            during(&SB, Callback::new(&mut reenter)).unwrap();
+        }
+    }
+
+    #[test]
     fn the_host_keeps_part_of_a_limit_on_its_address_space() {
         alone!();
         sandboxes!(SB.instances(4096));
