@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use sandgate_core::guest::entry::Startup;
 use sandgate_core::os::image;
 use sandgate_core::os::process::{
-    become_guest_image, exit_now, is_privileged_start, is_set_id_start,
+    become_guest_image, exit_now, is_privileged_start, is_set_id_start, is_user_with_capabilities,
 };
 
 use super::{handshake, stdio};
@@ -51,13 +51,21 @@ pub unsafe fn enter_if_server(startup: Startup) {
     }
 }
 
-/// The kernel calls a start privileged for a file's capabilities even if it has granted none. Under
-/// `no_new_privs` it grants none that the caller lacked, but SELinux may still change the domain.
+/// The kernel calls a start privileged for a file's capabilities even if it has granted none, as it
+/// does under `no_new_privs`. SELinux may change the domain even then.
 fn may_have_gained_rights() -> bool {
-    let domain = |when| std::fs::read(format!("/proc/self/attr/{when}")).ok();
-    let is_in_new_domain = || domain("prev").is_some_and(|old| Some(old) != domain("current"));
+    let domain = |when| std::fs::read(format!("/proc/self/attr/{when}"));
+    let is_in_new_domain = || match domain("prev") {
+        Ok(old) => domain("current").ok() != Some(old),
+        // These say that there is no such module, or no earlier domain.
+        Err(error) => !matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOENT)),
+    };
+    // A library's constructor may have set `no_new_privs` after the gain.
     is_privileged_start()
-        && (is_set_id_start() || rustix::thread::no_new_privs() != Ok(true) || is_in_new_domain())
+        && (is_set_id_start()
+            || rustix::thread::no_new_privs() != Ok(true)
+            || is_user_with_capabilities()
+            || is_in_new_domain())
 }
 
 /// The number in the marker variable, if a socket is open there.

@@ -8,8 +8,10 @@ use nix::sys::signal::Signal;
 use nix::sys::wait::WaitPidFlag;
 use nix::unistd::{ForkResult, Gid, Pid, Uid};
 use rustix::process::{PidfdFlags, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid};
-use sandgate_core::os::process::exit_now;
+use sandgate_core::os::process::{exit_now, is_user_with_capabilities};
 use sandgate_core::os::{Errno, syscall};
+
+use super::credentials::clear_capabilities;
 
 unsafe extern "C" {
     // It writes only through the reference. nix's drops the status of a death by a real-time
@@ -53,8 +55,8 @@ pub unsafe fn raw_fork(exit_signal: Option<Signal>) -> Result<ForkResult, Errno>
 }
 
 /// Executes `program` in a child with a session of its own, with `no_new_privs`, and with any
-/// `identity` as its real, effective and saved ids. It gets each of `passed` at the number beside it.
-/// A child that fails exits with the errno.
+/// `identity` as its real, effective and saved ids. Only root's keeps capabilities. It gets each of
+/// `passed` at the number beside it. A child that fails exits with the errno.
 pub fn spawn_without_gain(
     identity: Option<(Uid, Gid)>,
     program: &CStr,
@@ -65,6 +67,7 @@ pub fn spawn_without_gain(
     let pointers = |strings: &[CString]| -> Vec<*const c_char> {
         strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
     };
+    let must_clear = is_user_with_capabilities();
     let (arguments, environment) = (pointers(arguments), pointers(environment));
     // SAFETY: the child makes only raw system calls and never returns, so nothing in it misses the
     // descriptors that it replaces. Both arrays end in null and point to live strings.
@@ -80,6 +83,10 @@ pub fn spawn_without_gain(
             if let Some((user, group)) = identity {
                 syscall::plain(libc::SYS_setresgid, [group.as_raw() as usize; 3])?;
                 syscall::plain(libc::SYS_setresuid, [user.as_raw() as usize; 3])?;
+            }
+            if must_clear {
+                clear_capabilities()
+                    .map_err(|error| error.raw_os_error().unwrap_or(libc::EPERM))?;
             }
             syscall::plain(libc::SYS_prctl, [libc::PR_SET_NO_NEW_PRIVS as usize, 1])?;
             let lists = [arguments.as_ptr() as usize, environment.as_ptr() as usize];

@@ -9,6 +9,7 @@ use std::{io, ptr};
 
 use super::mapping::Mapping;
 use super::memfd::sealed_file;
+use super::process::is_privileged_start;
 
 // Only sanitizers' runtimes define these. So they are weak, which Rust cannot say.
 std::arch::global_asm!(
@@ -66,10 +67,10 @@ pub fn is_under_valgrind() -> bool {
     // A fork inherits the answer, so it does not need std's lock on the environment.
     static ANSWER: AtomicU8 = AtomicU8::new(UNKNOWN);
     const UNKNOWN: u8 = 2;
-    // The loader has removed the variable if the start was privileged.
+    // Whoever makes a privileged start chooses the variable, and musl leaves it there.
     let look = || {
-        std::env::var_os("LD_PRELOAD")
-            .is_some_and(|list| list.as_bytes().windows(NAME.len()).any(|part| part == NAME))
+        let list = std::env::var_os("LD_PRELOAD").filter(|_| !is_privileged_start());
+        list.is_some_and(|list| list.as_bytes().windows(NAME.len()).any(|part| part == NAME))
     };
     if ANSWER.load(Relaxed) == UNKNOWN {
         ANSWER.store(look().into(), Relaxed);

@@ -1,6 +1,6 @@
 //! A program that has `CAP_NET_BIND_SERVICE`, and is run by an ordinary user.
 
-use std::ffi::{CString, c_void};
+use std::ffi::{CString, c_int, c_void};
 use std::io::ErrorKind;
 use std::net::UdpSocket;
 use std::os::fd::OwnedFd;
@@ -43,6 +43,28 @@ pub fn guests_have_none(wanted: &str) {
     }
 }
 
+/// glibc has every thread change its ids, and aborts unless all succeed alike.
+pub fn change_group_beside_a_guests_thread() {
+    let sandbox = crate::sandbox("mpk").build();
+    sandbox.call(|()| drop(thread::spawn(thread::park)), ()).unwrap();
+    // SAFETY: it takes only an integer.
+    assert_eq!(unsafe { libc::setgid(NOBODY - 1) }, 0);
+}
+
+/// As a library's constructor might, once the program has its capabilities.
+#[used]
+#[unsafe(link_section = ".preinit_array")]
+static FORBID_GAIN_LATE: extern "C" fn(c_int) = {
+    extern "C" fn forbid(argc: c_int) {
+        if argc as usize == MANY_ARGUMENTS + 1 {
+            // SAFETY: it takes only integers.
+            unsafe { libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) };
+        }
+    }
+    forbid
+};
+const MANY_ARGUMENTS: usize = 99;
+
 /// Root's own start is not a privileged one, but its fork server's is.
 pub fn leave_root() {
     become_nobody();
@@ -63,9 +85,10 @@ pub fn start_plugin(path: &str) {
 /// Starts the privileged `program` as a fork server of this unprivileged one.
 pub fn try_to_steer(program: &str) {
     assert!(!has_capabilities(std::process::id()));
-    let start = |forbids_gain: bool| {
+    let start = |forbids_gain: bool, arguments: usize| {
         let (ours, theirs) = UnixStream::pair().unwrap();
         let mut command = Command::new(program);
+        command.args(vec![""; arguments]);
         command.env("SANDGATE_FORK_SERVER", "0").stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
         // SAFETY: the closure makes at most one system call, which takes only integers.
         unsafe {
@@ -77,11 +100,13 @@ pub fn try_to_steer(program: &str) {
         (ours, command.spawn().unwrap())
     };
     // A server ends with 0 when its socket does, and `main` would panic for want of arguments.
-    let (socket, mut refusing) = start(false);
-    drop(socket);
-    assert_eq!(refusing.wait().unwrap().code(), Some(1));
+    for arguments in [0, MANY_ARGUMENTS] {
+        let (socket, mut refusing) = start(false, arguments);
+        drop(socket);
+        assert_eq!(refusing.wait().unwrap().code(), Some(1));
+    }
 
-    let (socket, mut serving) = start(true);
+    let (socket, mut serving) = start(true, 0);
     // The kernel closes the pipe that `spawn` waits on a moment before it settles the capabilities.
     while !fs::read_to_string(format!("/proc/{}/stat", serving.id())).unwrap().contains(") S ") {
         assert_eq!(serving.try_wait().unwrap(), None);

@@ -23,6 +23,7 @@ fn main() {
             systemd::execute(calls, write_execute, command)
         }
         ["capable", wanted] => capabilities::guests_have_none(wanted),
+        ["changes-group"] => capabilities::change_group_beside_a_guests_thread(),
         ["leaves-root"] => capabilities::leave_root(),
         ["loads", plugin] => capabilities::start_plugin(plugin),
         ["steers", program] => capabilities::try_to_steer(program),
