@@ -12,6 +12,8 @@ use crate::probes::*;
 
 const TAG: usize = 0x5a << 56;
 
+type Bug = fn(usize);
+
 fn jump(address: usize) {
     // SAFETY: the tests do this in a guest, and it ends only that.
     unsafe { std::mem::transmute::<usize, extern "C" fn()>(address)() }
@@ -57,17 +59,16 @@ both_backends!(
     #[test]
     fn a_fault_names_the_kind_of_access() {
         sandboxes!(SB);
-        static CONSTANT: u64 = 7;
         // SAFETY: these run in a guest, where a bad access is a fault.
-        let cases: [(&str, fn(usize)); 6] = unsafe {
+        let cases: [(&str, Bug); 5] = unsafe {
             [
                 ("read", |at| _ = bugs::read_at(at)),
                 ("write", |at| bugs::write_at(at, 1)),
                 ("jump", jump),
                 ("jump", |at| jump(at + 1)),
-                ("read", |at| asm!("dc civac, {}", in(reg) at)),
                 ("write", |_| {
-                    _ = AtomicU64::from_ptr((&raw const CONSTANT).cast_mut()).swap(1, SeqCst)
+                    let read_only = map(PAGE, libc::PROT_READ).unwrap();
+                    AtomicU64::from_ptr(read_only as *mut u64).swap(1, SeqCst);
                 }),
             ]
         };

@@ -130,9 +130,8 @@ fn queue(signal: c_int, value: usize) {
 
 /// Has `SIGALRM` arrive every so many microseconds, so that no case can miss it.
 pub fn tick(interval: i64) {
-    // `.ci/arm` asks for it. There a handler can take longer than the interval, and starve all else.
-    let interval =
-        interval * if option_env!("SANDGATE_TEST_SLOW_TIMERS").is_some() { 20 } else { 1 };
+    // A handler that takes longer than the interval would starve all else.
+    let interval = interval * i64::from(SLOWDOWN);
     system_call(SYS_setitimer, &[ITIMER_REAL as usize, at(&[0, interval, 0, interval])]).unwrap();
 }
 

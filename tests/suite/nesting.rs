@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::harness::*;
+use crate::probes::SLOWDOWN;
 
 const DEPTH: usize = 16;
 /// Long enough that a busy machine does not use it up.
@@ -115,7 +116,7 @@ both_backends!(
 
     #[test]
     fn the_outermost_timeout_stops_a_loop_at_any_level() {
-        chain!(0, Duration::from_millis(150));
+        chain!(0, Duration::from_millis(150).saturating_mul(SLOWDOWN));
         for level in 0..DEPTH {
             let before = restarts(&LEVELS);
             // On a busy machine the time may be up before the call has got that deep.

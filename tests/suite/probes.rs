@@ -15,6 +15,9 @@ use crate::harness::*;
 /// The largest page that a kernel may have. A test that counts or touches pages needs [`page_size`].
 pub const PAGE: usize = if cfg!(target_arch = "aarch64") { 64 << 10 } else { 4096 };
 
+/// Lengthens a time that work must fit in. `.ci/arm` asks for that when it builds, so guests know too.
+pub const SLOWDOWN: u32 = if option_env!("SANDGATE_TEST_SLOW_TIMERS").is_some() { 20 } else { 1 };
+
 /// A system call's value, or its errno.
 pub type Answer = Result<usize, i32>;
 
