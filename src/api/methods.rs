@@ -129,7 +129,8 @@ impl Sandbox {
         Ok(codec::kept_request(offset, args, flags, self.settings.max_depth)?)
     }
 
-    /// Starts all instances and spares now, so that no call has to.
+    /// Starts all instances and spares now, so that no call has to. Under `mpk`, that is as many as
+    /// the address space has room for.
     pub fn warm_up(&self) -> Result<(), Fault> {
         self.runtime().warm_up().map_err(|cause| cause.at(&self.settings.name, None))
     }
