@@ -46,7 +46,8 @@ pub fn calling_empty(route: Route) -> Contender<'static> {
         sandgate_config_free(config);
     }
     // C cannot inline it.
-    let call = black_box(sandgate_call as unsafe extern "C" fn(_, _, _, _, _) -> _);
+    let call: unsafe extern "C" fn(_, _, _, _, _) -> _ = sandgate_call;
+    let call = black_box(call);
     Contender::looped(&name(route), move || {
         let (sandbox, mut result) = (&sandbox, 0);
         // SAFETY: there are no arguments, and `result` is writable.
