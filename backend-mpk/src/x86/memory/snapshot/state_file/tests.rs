@@ -29,7 +29,7 @@ struct Cost {
 
 impl State {
     fn new(size: usize, scans: bool) -> Self {
-        let arena = Arena::reserve(64 * SPAN).unwrap();
+        let arena = Arena::reserve(64 * SPAN, &Default::default()).unwrap();
         let range = arena.range().start..arena.range().start + size;
         let view = range.end..range.end + size;
         let mut file = StateFile::new(&Vec::from_iter(once(range.clone())), view.clone()).unwrap();
