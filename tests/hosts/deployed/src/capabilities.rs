@@ -51,9 +51,9 @@ pub fn change_group_beside_a_guests_thread() {
     assert_eq!(unsafe { libc::setgid(NOBODY - 1) }, 0);
 }
 
-/// As a library's constructor might, once the program has its capabilities.
+/// It runs ahead of sandgate's hook, as a library's constructor does, and once the program has its capabilities.
 #[used]
-#[unsafe(link_section = ".preinit_array")]
+#[unsafe(link_section = ".init_array.00099")]
 static FORBID_GAIN_LATE: extern "C" fn(c_int) = {
     extern "C" fn forbid(argc: c_int) {
         if argc as usize == MANY_ARGUMENTS + 1 {
