@@ -19,6 +19,16 @@ pub(super) struct CFunction;
 
 impl Convention for CFunction {
     #[inline(always)]
+    unsafe fn serve_without_arguments(address: usize, reply: Reply<'_>) -> Outcome<()> {
+        // SAFETY: the caller vouches for the function.
+        let result = unsafe { outermost::run(address, &mut []) };
+        let mut sender = reply.start(0)?;
+        sender.writer().write(&result.to_ne_bytes())?;
+        reply.finish(&sender);
+        Ok(())
+    }
+
+    #[inline(always)]
     unsafe fn serve(address: usize, request: &mut Receiver<'_>, reply: Reply<'_>) -> Outcome<()> {
         let mut received = Received::default();
         while request.reader().remaining() != 0 {

@@ -73,13 +73,11 @@ enum Update {
 
 impl ArgList {
     /// It is filled in where it lies, being too large to move.
-    pub const EMPTY: Self = Self {
-        args: ArrayVec::new_const(),
-        originals: ptr::null_mut(),
-        shared: ArrayVec::new_const(),
-        positions: ArrayVec::new_const(),
-        kept: 0,
-    };
+    #[inline(always)]
+    pub fn new() -> Self {
+        let (args, shared, positions) = (ArrayVec::new(), ArrayVec::new(), ArrayVec::new());
+        Self { args, originals: ptr::null_mut(), shared, positions, kept: 0 }
+    }
 
     /// Empties what the call is to return, so that C may free all of it after any failure.
     ///
@@ -262,11 +260,31 @@ impl Caller for ArgList {
     fn read(&mut self, receiver: &mut Receiver<'_>) -> fault::Outcome<c_int> {
         receiver.reader().skip(self.kept)?;
         let result = c_int::from_ne_bytes(receiver.reader().read_array()?);
-        if self.args.is_empty() {
-            receiver.finish()?
-        } else {
-            self.take_updates(receiver)?
-        }
+        self.take_updates(receiver).and(Ok(result))
+    }
+}
+
+/// Spares a call without arguments all of the above.
+pub(super) struct NoArgs;
+
+impl Caller for NoArgs {
+    type Output = c_int;
+    const IS_DIRECT: bool = true;
+
+    #[inline(always)]
+    fn capabilities(&self, _: Visitor<'_>) -> fault::Outcome<()> {
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn write(&mut self, _: &mut Sender<'_>) -> fault::Outcome<()> {
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn read(&mut self, receiver: &mut Receiver<'_>) -> fault::Outcome<c_int> {
+        let result = c_int::from_ne_bytes(receiver.reader().read_array()?);
+        receiver.finish()?;
         Ok(result)
     }
 }

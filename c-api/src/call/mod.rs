@@ -16,7 +16,7 @@ use std::ffi::c_int;
 use sandgate::__private::by_address;
 
 use self::callee::CFunction;
-use self::caller::{ArgList, checked};
+use self::caller::{ArgList, NoArgs, checked};
 use self::kept::KeptArg;
 use crate::arg::{offset_of, sandgate_arg, sandgate_function};
 use crate::boundary::{enter, in_host};
@@ -43,10 +43,33 @@ pub unsafe extern "C" fn sandgate_call(
     count: usize,
     result: *mut c_int,
 ) -> sandgate_status {
-    in_host("sandgate_call", || {
+    if count != 0 {
         // SAFETY: C passes what the header says.
+        return unsafe { call_with_args(sandbox, function, args, count, result) };
+    }
+    in_host("sandgate_call", || {
+        let (sandbox, offset) = (Place::sandbox(sandbox)?, offset_of(function)?);
+        // SAFETY: C passes a function of this type, and null or a place for its result.
         unsafe {
-            let mut list = ArgList::EMPTY;
+            deliver(by_address::call::<CFunction, _>(sandbox, offset, 0, &mut NoArgs)?, result)
+        }
+    })
+}
+
+/// # Safety
+/// As the header says for `sandgate_call`.
+#[inline(never)]
+unsafe fn call_with_args(
+    sandbox: *const sandgate_sandbox,
+    function: sandgate_function,
+    args: *mut sandgate_arg,
+    count: usize,
+    result: *mut c_int,
+) -> sandgate_status {
+    in_host("sandgate_call", || {
+        let mut list = ArgList::new();
+        // SAFETY: the caller vouches for each pointer.
+        unsafe {
             list.take(args, count)?;
             let (sandbox, offset) = (Place::sandbox(sandbox)?, offset_of(function)?);
             let capabilities = list.gather()?;
@@ -70,7 +93,7 @@ pub unsafe extern "C" fn sandgate_call_nested(
     enter("sandgate_call_nested", || {
         // SAFETY: C passes what the header says. The host allows only a `sandgate_function`.
         unsafe {
-            let mut list = ArgList::EMPTY;
+            let mut list = ArgList::new();
             list.take(args, count)?;
             if !sandgate::in_guest() {
                 return Err(Failure::invalid("this is no guest; the host uses sandgate_call"));

@@ -21,6 +21,12 @@ pub trait Convention: 'static {
     /// # Safety
     /// `address` must be that of a function that follows this convention.
     unsafe fn serve(address: usize, request: &mut Receiver<'_>, reply: Reply<'_>) -> Outcome<()>;
+
+    /// The same for a request that has neither arguments nor grants.
+    ///
+    /// # Safety
+    /// As for [`Self::serve`].
+    unsafe fn serve_without_arguments(address: usize, reply: Reply<'_>) -> Outcome<()>;
 }
 
 /// The way to answer a call.
@@ -139,15 +145,33 @@ unsafe fn enter<C: Convention>(guest: &Guest, mailbox: &Mailbox, request: Reques
     let mut end = mailbox.reader(request.payload())?;
     end.skip(payload.len)?;
     let Target { offset, capabilities } = end.word()?.into();
+    let (address, reply) = (image::base() + offset, Reply { guest, mailbox, flags: request.flags });
+    // SAFETY: the host wrote the offset, and those who gave it to `call` or allowed it for
+    // `call_nested` vouch for the function.
+    unsafe {
+        match payload.len {
+            0 => C::serve_without_arguments(address, reply),
+            _ => enter_with_arguments::<C>(address, capabilities, payload, reply),
+        }
+    }
+}
 
-    let mut receiver = Receiver::new(mailbox.reader(payload)?, request.flags);
+/// # Safety
+/// As for [`Convention::serve`].
+#[inline(never)]
+unsafe fn enter_with_arguments<C: Convention>(
+    address: usize,
+    capabilities: u8,
+    payload: Payload,
+    reply: Reply<'_>,
+) -> Outcome<()> {
+    let mailbox = reply.mailbox;
+    let mut receiver = Receiver::new(mailbox.reader(payload)?, reply.flags);
     if capabilities != 0 {
         let grants = Payload { len: usize::from(capabilities) * Grant::SIZE, ..payload };
         receiver.grants = Some(mailbox.reader(grants)?);
         receiver.reader.skip(grants.len)?;
     }
-    let reply = Reply { guest, mailbox, flags: request.flags };
-    // SAFETY: the host wrote the offset, and those who gave it to `call` or allowed it for
-    // `call_nested` vouch for the function.
-    unsafe { C::serve(image::base() + offset, &mut receiver, reply) }
+    // SAFETY: the caller vouches for the function.
+    unsafe { C::serve(address, &mut receiver, reply) }
 }
