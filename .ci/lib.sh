@@ -47,6 +47,10 @@ install_nightly() {
     done
 }
 
+install_target() {
+    [ -d "$(rustc --print target-libdir --target "$1")" ] || run rustup target add "$1"
+}
+
 apt_get() {
     local sudo=()
     [ "$(id -u)" -eq 0 ] || sudo=(sudo)

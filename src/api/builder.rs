@@ -89,7 +89,6 @@ impl SandboxBuilder {
     }
 
     /// Lets guests call each function, by its offset, in the sandbox beside it.
-    #[cfg(target_os = "linux")]
     #[cfg(has_backends)]
     pub(crate) fn allow_calls_at(mut self, functions: &[(usize, &Sandbox)]) -> Self {
         let identified = |&(offset, callee): &(usize, &Sandbox)| (offset, callee.identity());

@@ -27,6 +27,8 @@ pub use dir::Dir;
 pub use handle::Handle;
 pub use report::Report;
 pub use session::Session;
+#[cfg(has_backends)]
+pub use shared::grant;
 pub use shared::{Access, Shared};
 pub use stats::Stats;
 pub use stream::Dyn;

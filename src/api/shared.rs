@@ -89,13 +89,8 @@ impl Shared {
     /// # Panics
     /// In a guest, and on an attempt to take write access back: a guest may have the buffer mapped.
     pub fn grant(&mut self, sandbox: &Sandbox, access: Access) {
-        let is_narrower = access == Access::ReadOnly
-            && self
-                .buffer
-                .access(&*sandbox.runtime().source.roster)
-                .is_some_and(|(_, writable)| writable);
-        assert!(!is_narrower, "write access to a shared buffer cannot be taken back");
-        self.buffer.grant(sandbox.runtime().source.roster.clone(), access == Access::ReadWrite);
+        let is_granted = grant(&mut self.buffer, sandbox, access);
+        assert!(is_granted, "write access to a shared buffer cannot be taken back");
     }
 
     /// The length in bytes.
@@ -187,6 +182,16 @@ impl Shared {
             self.buffer.was_lent.store(!is_written, Relaxed);
         }
     }
+}
+
+/// Lets `sandbox` use the buffer. Returns false if that would take write access back.
+pub fn grant(buffer: &mut SharedBuffer, sandbox: &Sandbox, access: Access) -> bool {
+    let (roster, writable) = (&sandbox.runtime().source.roster, access == Access::ReadWrite);
+    let is_narrower = !writable && buffer.access(&**roster).is_some_and(|(_, was)| was);
+    if !is_narrower {
+        buffer.grant(roster.clone(), writable);
+    }
+    !is_narrower
 }
 
 impl Deref for Shared {

@@ -156,8 +156,7 @@ impl Pool {
     /// Whether some slot has a guest, or may yet find room for one. A session's does not count, since
     /// the session may be waiting for this very caller.
     pub fn has_room(&self) -> bool {
-        let is_reserved = |slot: &Slot| slot.holder.load(SeqCst) == slot::RESERVED;
-        self.slots.iter().any(|slot| !slot.lacks_room.load(SeqCst) && !is_reserved(slot))
+        self.slots.iter().any(|slot| !slot.lacks_room.load(SeqCst) && !slot.is_reserved())
     }
 
     fn candidates(&self, wanted: SlotChoice) -> impl DoubleEndedIterator<Item = usize> {

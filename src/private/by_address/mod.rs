@@ -12,7 +12,7 @@ mod parts;
 mod call;
 
 pub use call::{Convention, Reply, call, call_nested};
-pub use parts::{LentFile, grant};
+pub use parts::LentFile;
 
 use sandgate_core::fault::{Fault, FunctionName};
 use sandgate_core::os::image;
@@ -20,6 +20,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::api::SandboxBuilder;
+pub use crate::api::grant;
 use crate::host::Sandbox;
 pub use crate::host::offset_of;
 pub use crate::values::{Caller, Capability, Receiver, Sender, SharedBuffer, Visitor};

@@ -6,22 +6,10 @@ use std::ptr;
 use sandgate_core::protocol::cursor::{Reader, Writer};
 use serde_fast::Error;
 
-use crate::api::Access;
-use crate::host::Sandbox;
 use crate::values::codec::Configured;
 use crate::values::{
-    Argument, BuiltIn, BuiltInReturn, GrantKind, Lender, Receiver, Ref, Sender, SharedBuffer, Val,
+    Argument, BuiltIn, BuiltInReturn, GrantKind, Lender, Receiver, Ref, Sender, Val,
 };
-
-/// Lets `sandbox` use the buffer. Returns false if that would take write access back.
-pub fn grant(buffer: &mut SharedBuffer, sandbox: &Sandbox, access: Access) -> bool {
-    let (roster, writable) = (&sandbox.runtime().source.roster, access == Access::ReadWrite);
-    let is_narrower = !writable && buffer.access(&**roster).is_some_and(|(_, was)| was);
-    if !is_narrower {
-        buffer.grant(roster.clone(), writable);
-    }
-    !is_narrower
-}
 
 /// A descriptor that a guest has until this is dropped.
 pub struct LentFile {
