@@ -1,6 +1,7 @@
 //! A memory limit holds wherever the guest's memory is hard to see.
 
 use std::fs::File;
+use std::time::Duration;
 use std::{process, thread};
 
 use sandgate_fixtures::bugs;
@@ -28,6 +29,32 @@ both_backends!(
         system_call(libc::SYS_prlimit64, &[0, resource, limit.as_ptr() as usize]).unwrap();
         let _hoard: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
         assert_is_limited(&SB);
+    }
+
+    #[test]
+    fn the_peak_follows_a_rise_in_huge_pages() {
+        // They take few page faults, and other tests' would make up for that.
+        alone!();
+        sandboxes!(SB.memory_limit(4096 * MIB));
+        let fill = |size: usize| {
+            let start = map(size + 2 * MIB, libc::PROT_READ | libc::PROT_WRITE).unwrap();
+            let start = start.next_multiple_of(2 * MIB);
+            _ = system_call(libc::SYS_madvise, &[start, size, libc::MADV_HUGEPAGE as usize]);
+            // SAFETY: the bytes are in the new, writable mapping.
+            unsafe { (start as *mut u8).write_bytes(1, size) };
+            // A shorter call is not sampled when it ends.
+            thread::sleep(Duration::from_millis(1));
+        };
+        let assert_peak_is_near = |size: usize| {
+            let peak = SB.stats().peak_memory.unwrap();
+            assert!(peak >= size / 8 * 7, "{peak} of {size}");
+        };
+        SB.call(fill, 8 * MIB).unwrap();
+        SB.call(fill, 24 * MIB).unwrap();
+        assert_peak_is_near(32 * MIB);
+        SB.reset();
+        SB.call(fill, 64 * MIB).unwrap();
+        assert_peak_is_near(64 * MIB);
     }
 
     #[test]

@@ -327,6 +327,7 @@ impl AddressSpace {
 
     /// It fails on locked memory. So it undoes the host's `mlockall`, which no worker inherits either.
     fn drop_pages(&self, range: &Range<usize>) -> Result<(), Errno> {
+        self.meter.as_ref().inspect(|meter| meter.dropping(range));
         let attempt = || self.arena.advise(range, libc::MADV_DONTNEED);
         match attempt() {
             Err(libc::EINVAL) => self.arena.unlock().and_then(|()| attempt()),

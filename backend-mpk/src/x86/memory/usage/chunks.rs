@@ -53,22 +53,34 @@ impl ChunkSet {
 
     /// The members, as ranges in order.
     pub fn runs(&self) -> Vec<Range<usize>> {
-        let mut runs = Vec::<Range<usize>>::new();
-        for (index, word) in self.words.iter().enumerate() {
-            let mut bits = word.load(Relaxed);
-            while bits != 0 {
-                let first = bits.trailing_zeros();
-                let count = (bits >> first).trailing_ones();
-                bits &= u64::MAX.unbounded_shl(first + count);
-                let start = index * BITS + first as usize;
-                match runs.last_mut() {
-                    Some(last) if last.end == start => last.end += count as usize,
-                    _ => runs.push(start..start + count as usize),
-                }
+        runs_in(self.bits())
+    }
+
+    /// The same for those that `other` lacks.
+    pub fn runs_without(&self, other: &Self) -> Vec<Range<usize>> {
+        runs_in(self.bits().zip(other.bits()).map(|(own, others)| own & !others))
+    }
+
+    fn bits(&self) -> impl Iterator<Item = u64> {
+        self.words.iter().map(|word| word.load(Relaxed))
+    }
+}
+
+fn runs_in(words: impl Iterator<Item = u64>) -> Vec<Range<usize>> {
+    let mut runs = Vec::<Range<usize>>::new();
+    for (index, mut bits) in words.enumerate() {
+        while bits != 0 {
+            let first = bits.trailing_zeros();
+            let count = (bits >> first).trailing_ones();
+            bits &= u64::MAX.unbounded_shl(first + count);
+            let start = index * BITS + first as usize;
+            match runs.last_mut() {
+                Some(last) if last.end == start => last.end += count as usize,
+                _ => runs.push(start..start + count as usize),
             }
         }
-        runs
     }
+    runs
 }
 
 #[cfg(test)]
@@ -97,6 +109,9 @@ mod tests {
             }
             prop_assert_eq!(set.len(), model.len());
             prop_assert!((COUNT - 300..COUNT).all(|chunk| set.contains(chunk) == model.contains(&chunk)));
+            let (other, middle) = (ChunkSet::new(), COUNT - 200..COUNT - 100);
+            other.insert(middle.clone());
+            prop_assert!(set.runs_without(&other).into_iter().flatten().eq(model.iter().copied().filter(|chunk| !middle.contains(chunk))));
             prop_assert_eq!(set.runs().into_iter().flatten().collect::<Vec<_>>(), Vec::from_iter(model));
         }
     }

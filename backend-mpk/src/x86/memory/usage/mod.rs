@@ -39,6 +39,8 @@ pub struct MemoryMeter {
     accessible: ChunkSet,
     /// Where it has given up part of a chunk. The table stays, even if no page shows that.
     emptied: ChunkSet,
+    /// Where the last count found pages, and none has been dropped since. No huge page can start there.
+    filled: ChunkSet,
     /// Where a snapshot's file holds pages for it. Each counts once, with or without a private copy.
     held: Mutex<Arc<Regions>>,
     /// Added to the count of faults, to bring the next count of pages forward.
@@ -46,6 +48,8 @@ pub struct MemoryMeter {
     counted: AtomicUsize,
     /// The guest is within its limit until the count of faults reaches this.
     safe_until: AtomicUsize,
+    /// Huge pages cannot have made `counted` misleading until the count of faults reaches this.
+    fair_until: AtomicUsize,
 }
 
 /// How many page faults this process has had.
@@ -54,24 +58,31 @@ fn faults() -> io::Result<usize> {
     Ok((usage.minor_page_faults() + usage.major_page_faults()) as usize)
 }
 
+/// The rise from `used` bytes that may go unseen, once in small pages and once in huge ones.
+fn worth_a_count(used: usize) -> usize {
+    (used / 16).max(CHUNK)
+}
+
 impl MemoryMeter {
     pub fn new(arena: Range<usize>, limit: usize) -> io::Result<Self> {
         let source = match PageMap::open() {
             Ok(map) => MeterSource::PageMap(map),
             Err(_) => MeterSource::Totals(Mutex::new(Totals::open()?)),
         };
-        let (accessible, emptied) = (ChunkSet::new(), ChunkSet::new());
-        let (held, extra_faults, counted, safe_until) = Default::default();
+        let (accessible, emptied, filled) = (ChunkSet::new(), ChunkSet::new(), ChunkSet::new());
+        let (held, extra_faults, counted, safe_until, fair_until) = Default::default();
         Ok(Self {
             source,
             arena,
             limit,
             accessible,
             emptied,
+            filled,
             held,
             extra_faults,
             counted,
             safe_until,
+            fair_until,
         })
     }
 
@@ -86,7 +97,12 @@ impl MemoryMeter {
         self.accessible.insert(self.touched_by(range));
     }
 
-    /// Call it when the pages in `range` have been dropped.
+    /// Call it when the pages in `range` go, for whatever reason.
+    pub fn dropping(&self, range: &Range<usize>) {
+        self.filled.remove(self.touched_by(range));
+    }
+
+    /// Call it when the guest has given up the pages in `range`.
     pub fn discarded(&self, range: &Range<usize>) {
         for end in [range.start, range.end].into_iter().filter(|end| end % CHUNK != 0) {
             let chunk = (end - self.arena.start) / CHUNK;
@@ -98,6 +114,7 @@ impl MemoryMeter {
 
     /// Call it when `range` has been unmapped, which frees the tables that served nothing else.
     pub fn unmapped(&self, range: &Range<usize>) {
+        self.dropping(range);
         self.discarded(range);
         let [start, end] = [range.start, range.end].map(|address| address - self.arena.start);
         for set in [&self.accessible, &self.emptied] {
@@ -136,7 +153,9 @@ impl MemoryMeter {
     pub fn measure(&self, elsewhere: usize) -> io::Result<usize> {
         let most_for_a_fault = PAGE + if self.needs_small_pages() { PAGE } else { CHUNK };
         let faults = faults()? + self.extra_faults.load(SeqCst);
-        if faults + elsewhere.div_ceil(most_for_a_fault) < self.safe_until.load(SeqCst) {
+        if faults + elsewhere.div_ceil(most_for_a_fault) < self.safe_until.load(SeqCst)
+            && !self.has_risen_by_huge_pages(faults)?
+        {
             return Ok(self.counted.load(SeqCst));
         }
         let Some(mut used) = self.count()? else { return Ok(self.counted.load(SeqCst)) };
@@ -148,13 +167,32 @@ impl MemoryMeter {
         let room = self.limit.min(SPAN).saturating_sub(used);
         let wait = (room / most_for_a_fault).min(self.faults_worth_a_count(used));
         self.safe_until.store(faults + wait, SeqCst);
+        self.fair_until.store(faults + worth_a_count(used).div_ceil(CHUNK), SeqCst);
         Ok(used)
+    }
+
+    /// Huge pages take too few faults to bring on a count. They fill only empty chunks, and a look
+    /// at those costs little.
+    fn has_risen_by_huge_pages(&self, faults: usize) -> io::Result<bool> {
+        let MeterSource::PageMap(map) = &self.source else { return Ok(false) };
+        if self.needs_small_pages() || faults < self.fair_until.load(SeqCst) {
+            return Ok(false);
+        }
+        let mut rise = 0;
+        for run in self.accessible.runs_without(&self.filled) {
+            map.visit(self.addresses_of(run), &mut |pages, kind| {
+                rise += if kind == PageKind::Private { pages.len() } else { 0 };
+            })?;
+        }
+        let left = worth_a_count(self.counted.load(SeqCst)).saturating_sub(rise);
+        self.fair_until.store(faults + left.div_ceil(CHUNK), SeqCst);
+        Ok(left == 0)
     }
 
     /// The figure is also the sandbox's peak, so it is renewed once the faults outweigh a count.
     fn faults_worth_a_count(&self, used: usize) -> usize {
         match self.source {
-            MeterSource::PageMap(_) => (used / 8 / PAGE).max(4 * self.accessible.len()).max(512),
+            MeterSource::PageMap(_) => (worth_a_count(used) / PAGE).max(4 * self.accessible.len()),
             // That reads about the whole host.
             MeterSource::Totals(_) => usize::MAX,
         }
@@ -178,18 +216,24 @@ impl MemoryMeter {
         let mut bytes = held.bytes_in(&self.arena);
         let (mut tables, mut next_chunk) = (self.emptied.len(), 0);
         for run in self.accessible.runs() {
-            let [start, end] = [run.start, run.end].map(|chunk| self.arena.start + chunk * CHUNK);
-            map.visit(start..end, &mut |pages, kind| {
+            map.visit(self.addresses_of(run), &mut |pages, kind| {
                 if kind == PageKind::Private {
                     bytes += pages.len() - held.bytes_in(&pages);
                 }
                 let chunks = self.touched_by(&pages);
+                if kind != PageKind::Other {
+                    self.filled.insert(chunks.clone());
+                }
                 let new = chunks.start.max(next_chunk)..chunks.end;
                 tables += new.filter(|chunk| !self.emptied.contains(*chunk)).count();
                 next_chunk = chunks.end;
             })?;
         }
         Ok(bytes + tables * PAGE)
+    }
+
+    fn addresses_of(&self, chunks: Range<usize>) -> Range<usize> {
+        self.arena.start + chunks.start * CHUNK..self.arena.start + chunks.end * CHUNK
     }
 
     fn touched_by(&self, range: &Range<usize>) -> Range<usize> {
