@@ -29,7 +29,7 @@ enum Buffered {
         #[serde(skip_serializing_if = "Option::is_none")]
         a: Option<Option<CString>>,
         #[serde(flatten)]
-        rest: BTreeMap<String, Buffered>,
+        rest: BTreeMap<Key, Buffered>,
     },
 }
 
@@ -38,6 +38,19 @@ enum Buffered {
 enum Tagged {
     A,
     B { b: Option<Box<Buffered>> },
+}
+
+/// Any key but the tag's. With that one, a `Flat` would be written just as a `Tagged` is.
+#[derive(Serialize, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[serde(try_from = "String")]
+struct Key(String);
+
+impl TryFrom<String> for Key {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text == "t" { Err("that is the tag's key") } else { Ok(Self(text)) }
+    }
 }
 
 /// With this check, AddressSanitizer makes a shadow stack at each switch of stacks, and corosensei
