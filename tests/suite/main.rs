@@ -79,6 +79,7 @@ mod deep_values;
 mod destructors;
 mod error_chains;
 mod explanations;
+mod forged_grants;
 mod handle_calls;
 mod handles;
 mod interfaces;
