@@ -31,7 +31,8 @@ pub struct Stats {
     /// The most bytes that any one guest has been seen to use. Guests are measured only under a
     /// [`memory_limit`](crate::Sandbox::memory_limit), so this is `None` without one. It
     /// comes from samples, which can miss a brief peak, and under `mpk` the end of a rise: about an
-    /// eighth of it, or 4 MiB if that is more. It can miss more in a host that is not dumpable.
+    /// eighth of it, or 4 MiB if that is more. It can miss more where a guest has mapped gigabytes
+    /// that it does not use, or the host is not dumpable.
     pub peak_memory: Option<usize>,
     faults_by_kind: FaultCounts,
 }
