@@ -288,6 +288,9 @@ both_backends!(
     #[test]
     fn a_guest_cannot_use_up_the_hosts_queue_of_signals() {
         alone!();
+        // The kernel counts for the whole user. Under a low limit, the flood leaves other tests room.
+        let limit = [2048u64; 2];
+        system_call(SYS_prlimit64, &[0, RLIMIT_SIGPENDING as usize, at(&limit), 0]).unwrap();
         sandboxes!(SB.timeout(PATIENT));
         let flood = |()| {
             mask(SIG_SETMASK, ALL);
@@ -301,6 +304,19 @@ both_backends!(
         assert_eq!(TALLY.load(SeqCst), 1);
     }
 );
+
+#[test]
+fn a_worker_gets_half_of_the_hosts_queue_of_signals_and_at_most_4096() {
+    const BACKEND: Backend = Backend::Process;
+    sandboxes!(SB.timeout(PATIENT));
+    let most_queued = |()| {
+        let mut limits = [0u64; 2];
+        system_call(SYS_prlimit64, &[0, RLIMIT_SIGPENDING as usize, 0, out(&mut limits)]).unwrap();
+        limits
+    };
+    let [in_host, _] = most_queued(());
+    assert_eq!(SB.call(most_queued, ()).unwrap(), [(in_host / 2).min(4096); 2]);
+}
 
 /// The marked calls let hijacked code have any mask and any handler, and stop itself.
 #[test]

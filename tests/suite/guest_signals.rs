@@ -115,12 +115,7 @@ pub fn own_id() -> usize {
 
 pub fn signal_self(signal: c_int) {
     // SAFETY: it takes no pointer.
-    while unsafe { raise(signal) } != 0 {
-        // Workers share their user's queue, which another test fills for a moment.
-        assert!(sandgate::in_guest());
-        assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(libc::EAGAIN));
-        std::thread::yield_now();
-    }
+    assert_eq!(unsafe { raise(signal) }, 0);
 }
 
 fn queue(signal: c_int, value: usize) {
